@@ -1,0 +1,1 @@
+"""Confidence sets and functionals, each written once against what a posterior offers."""

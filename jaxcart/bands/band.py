@@ -1,0 +1,109 @@
+"""A band: two edges, a centre, and a statement of what they promise."""
+
+import enum
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Bands from ``fit`` hold float64 NumPy arrays; bands from traced code hold JAX arrays.
+AnyArray = Array | np.ndarray
+
+
+class Promise(enum.Enum):
+    """What the level of a set means."""
+
+    MEASURED = "simultaneous coverage of at least the level, measured by simulation"
+    POSTERIOR_MASS = "posterior mass only; it may not cover"
+    POINTWISE = "posterior mass at each point alone; not a simultaneous band"
+    ASYMPTOTIC = "coverage in the limit of large n"
+    EVERY_N = "coverage at every n and for every f, under Gaussian noise of known scale"
+
+
+class Scene(Protocol):
+    """Where a band's points lie in the caller's units, and how to draw it among the data."""
+
+    @property
+    def coordinates(self) -> tuple[np.ndarray, ...]:
+        """One array for each covariate."""
+
+    def draw(self, band: "Band", ax: "Axes | None", **options: Any) -> Any: ...
+
+
+class Band(eqx.Module):
+    """The functions that lie between ``lower`` and ``upper`` at every point."""
+
+    lower: Float[AnyArray, "*points"]
+    center: Float[AnyArray, "*points"]
+    upper: Float[AnyArray, "*points"]
+    level: float | None
+    name: str = eqx.field(static=True)
+    promise: Promise = eqx.field(static=True)
+    scene: Scene | None = None
+
+    @property
+    def width(self) -> Float[AnyArray, "*points"]:
+        """The full width at each point."""
+        return self.upper - self.lower
+
+    def contains(self, f: Float[AnyArray, "*batch"] | Callable[..., Any]) -> Bool[AnyArray, "..."]:
+        """Whether f lies inside at every point.
+
+        ``f`` is a number, values at the band's points (after any batch axes), or a function of
+        the covariates.
+        """
+        values = self._values_of(f)
+        inside = (self.lower <= values) & (values <= self.upper)
+        return inside.all(axis=tuple(range(-self.lower.ndim, 0)))
+
+    def compare(self, threshold: Any = 0.0) -> Int[AnyArray, "*points"]:
+        """Where f is above ``threshold`` (+1), below it (-1), or undecided (0), all at once."""
+        values = self._values_of(threshold)
+        return (self.lower > values).astype(int) - (self.upper < values).astype(int)
+
+    def plot(self, ax: "Axes | None" = None, **options: Any) -> Any:
+        """Draw the band, with the data if it came from ``fit``, and return the axes.
+
+        For a curve, ``truth=`` adds a known f, and ``threshold=`` marks where f is above or below.
+        """
+        if self.scene is not None:
+            return self.scene.draw(self, ax, **options)
+        from jaxcart.plot.curves import draw_band
+
+        return draw_band(
+            *self._coordinates(), self.lower, self.center, self.upper, self.title, ax, **options
+        )
+
+    @property
+    def title(self) -> str:
+        return self.name if self.level is None else f"{100 * float(self.level):g}% {self.name}"
+
+    def _coordinates(self) -> tuple[np.ndarray, ...]:
+        if self.scene is not None:
+            return self.scene.coordinates
+        axes = (np.arange(1, size + 1) / size for size in self.lower.shape)
+        return tuple(np.meshgrid(*axes, indexing="ij"))
+
+    def _values_of(self, f: Any) -> AnyArray:
+        values = f(*self._coordinates()) if callable(f) else f
+        values = values if isinstance(values, jax.core.Tracer) else np.asarray(values)
+        if values.ndim and values.shape[values.ndim - self.lower.ndim :] != self.lower.shape:
+            raise ValueError(
+                f"Got values of shape {values.shape} for a band of shape {self.lower.shape}. "
+                "Give one value for each of its points, a number or a function."
+            )
+        return values
+
+    def __repr__(self) -> str:
+        if isinstance(self.lower, jax.core.Tracer) or np.ndim(self.level):
+            return f"<{self.name}, shape {self.lower.shape}. Promise: {self.promise.value}>"
+        return (
+            f"<{self.title} at {self.lower.size} points, mean width {self.width.mean():.3g}. "
+            f"Promise: {self.promise.value}>"
+        )

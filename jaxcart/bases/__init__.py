@@ -1,0 +1,1 @@
+"""Wavelet transforms, polynomials and the pinball matrix. Nothing here sees data."""

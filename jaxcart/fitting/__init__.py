@@ -1,0 +1,1 @@
+"""The host side of ``fit``: checking, ordering and scaling in float64."""

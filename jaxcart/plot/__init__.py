@@ -1,0 +1,1 @@
+"""Draws plain arrays. Import these modules inside ``plot`` methods: they load matplotlib."""

@@ -1,0 +1,1 @@
+"""Trees as terms in NumPyro models."""

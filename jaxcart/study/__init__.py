@@ -1,0 +1,1 @@
+"""Coverage studies: simulate, fit and score many replicates."""
