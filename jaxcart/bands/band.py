@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +42,7 @@ class Band(eqx.Module):
     lower: Float[AnyArray, "*points"]
     center: Float[AnyArray, "*points"]
     upper: Float[AnyArray, "*points"]
-    level: float | None
+    level: Any  # a probability, or None for a band that has none
     name: str = eqx.field(static=True)
     promise: Promise = eqx.field(static=True)
     scene: Scene | None = None
@@ -52,7 +52,7 @@ class Band(eqx.Module):
         """The full width at each point."""
         return self.upper - self.lower
 
-    def contains(self, f: Float[AnyArray, "*batch"] | Callable[..., Any]) -> Bool[AnyArray, "..."]:
+    def contains(self, f: Float[AnyArray, "*batch"] | Callable[..., Any]) -> Any:
         """Whether f lies inside at every point.
 
         ``f`` is a number, values at the band's points (after any batch axes), or a function of
@@ -76,9 +76,8 @@ class Band(eqx.Module):
             return self.scene.draw(self, ax, **options)
         from jaxcart.plot.curves import draw_band
 
-        return draw_band(
-            *self._coordinates(), self.lower, self.center, self.upper, self.title, ax, **options
-        )
+        (x,) = self._coordinates()
+        return draw_band(x, self.lower, self.center, self.upper, self.title, ax, **options)
 
     @property
     def title(self) -> str:

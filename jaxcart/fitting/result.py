@@ -28,7 +28,7 @@ class Fit(abc.ABC):
 
     @abc.abstractmethod
     def _at(self, points: tuple[Column, ...] | None) -> Posterior:
-        """The posterior in standard units at ``points``, or at the training rows, in their order."""
+        """The posterior in standard units at ``points``, or else at the training rows."""
 
     @abc.abstractmethod
     def _scene(self, points: tuple[Column, ...]) -> Scene:
