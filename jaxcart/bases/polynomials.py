@@ -1,0 +1,45 @@
+"""Polynomials in a cell's own coordinate u, which runs from -1 to 1.
+
+A polynomial is a tuple of coefficient arrays, lowest power first. Separate arrays vectorise
+better than a short trailing axis, and a constant costs no more than a plain array.
+"""
+
+import itertools
+
+from jaxtyping import Array, ArrayLike, Float
+
+Polynomial = tuple[Float[Array, "*cells"], ...]
+
+
+def add(a: Polynomial, b: Polynomial) -> Polynomial:
+    shared = min(len(a), len(b))
+    return (*(a[j] + b[j] for j in range(shared)), *a[shared:], *b[shared:])
+
+
+def scale(a: Polynomial, factor: Float[ArrayLike, "*cells"]) -> Polynomial:
+    return tuple(coefficient * factor for coefficient in a)
+
+
+def multiply(a: Polynomial, b: Polynomial) -> Polynomial:
+    terms: dict[int, Array] = {}
+    for (i, first), (j, second) in itertools.product(enumerate(a), enumerate(b)):
+        terms[i + j] = terms[i + j] + first * second if i + j in terms else first * second
+    return tuple(terms[power] for power in range(len(terms)))
+
+
+def evaluate(a: Polynomial, u: Float[ArrayLike, "*cells"]) -> Float[Array, "*cells"]:
+    value = a[-1]
+    for coefficient in reversed(a[:-1]):
+        value = value * u + coefficient
+    return value
+
+
+def restrict(
+    a: Polynomial, center: Float[Array, "*cells"], half_width: Float[Array, "*cells"]
+) -> Polynomial:
+    """The same function, in the coordinate of the part ``center ± half_width`` of the cell."""
+    shifted = list(a)
+    for done in range(len(a) - 1):
+        for power in reversed(range(done, len(a) - 1)):
+            shifted[power] = shifted[power] + center * shifted[power + 1]
+    return (shifted[0], *(c * half_width**power for power, c in enumerate(shifted[1:], 1)))

@@ -1,0 +1,45 @@
+"""Where the distinct values of one covariate lie, in a form that survives float32."""
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxcart.bands.band import AnyArray
+
+
+class Sites(eqx.Module):
+    """Sorted points, each owning the interval that reaches halfway to its neighbours.
+
+    The arrays are padded to a power of two with sites of zero width. Lengths are fractions of the
+    whole range. ``starts`` holds each left end as a sum of two floats, because one cannot tell
+    close points apart.
+    """
+
+    starts: Float[AnyArray, "2 capacity"]
+    widths: Float[AnyArray, " capacity"]
+    position: Float[AnyArray, " capacity"]  # of the point in its interval, from -1 to 1
+
+    @classmethod
+    def at(cls, x: Float[np.ndarray, " sites"], capacity: int) -> "Sites":
+        """The sites at sorted, distinct x. This runs on the host, in float64."""
+        gaps = np.diff(x) / (x[-1] - x[0]) if len(x) > 1 else np.ones(1)
+        # The floor keeps a site from turning into padding when float32 underflows.
+        gaps = np.maximum(gaps, 1e-30)
+        before = np.concatenate([gaps[:1], gaps])[: len(x)] / 2
+        after = np.concatenate([gaps, gaps[-1:]])[: len(x)] / 2
+        fields = np.zeros((4, capacity))
+        widths = before + after
+        starts = np.cumsum(widths) - widths
+        coarse = starts.astype(np.float32)
+        fields[:, : len(x)] = coarse, starts - coarse, widths, (before - after) / widths
+        return cls(fields[:2], fields[2], fields[3])
+
+    @property
+    def capacity(self) -> int:
+        return self.widths.shape[-1]
+
+    def distance(self, first: Int[Array, "..."], site: Int[Array, "..."]) -> Float[Array, "..."]:
+        """From the left end of site ``first`` to the point of ``site``."""
+        coarse, fine = self.starts
+        between = (coarse[site] - coarse[first]) + (fine[site] - fine[first])
+        return between + self.widths[site] * (1 + self.position[site]) / 2
