@@ -28,6 +28,18 @@ class TreePrior(eqx.Module):
     def condition(self, gains: Float[Array, " nodes"], n: int, dense_levels: int = 0) -> ExactTrees:
         """The posterior given a gain for each node, on trees whose first levels all split."""
 
+    def log_weights(
+        self, depth: int, n: int | None = None, dense_levels: int = 0
+    ) -> tuple[Float[Array, " nodes"], Float[Array, " nodes+1"] | None]:
+        """For samplers: the log weight of each internal node, and of each K if it has one.
+
+        Up to a constant, they add up to the log prior. A node that must split has infinity.
+        """
+        raise ValueError(
+            f"Moves that grow and prune cannot explore {type(self).__name__}. "
+            "Its posterior is exact: call DyadicCART.posterior."
+        )
+
     def distribution(self, depth: int, n: int | None = None) -> ExactTrees:
         """The prior itself, on trees of at most that depth."""
         return self.condition(jnp.zeros(2**depth), n or 2**depth)
@@ -55,6 +67,14 @@ class SplitPrior(TreePrior):
         depth = heap.depth_of(gains)
         log_split, log_stop = make_dense(*self.log_probabilities(depth, n), dense_levels)
         return sum_product(heap.spread(log_split), heap.spread(log_stop), gains)
+
+    def log_weights(
+        self, depth: int, n: int | None = None, dense_levels: int = 0
+    ) -> tuple[Float[Array, " nodes"], None]:
+        log_split, log_stop = make_dense(*self.log_probabilities(depth, n), dense_levels)
+        # A split trades one stop for two on the next level.
+        log_odds = log_split - log_stop + 2 * jnp.append(log_stop[1:], 0)
+        return heap.spread(jnp.where(log_stop > -jnp.inf, log_odds, jnp.inf), jnp.inf), None
 
 
 class GaltonWatson(SplitPrior):
@@ -129,8 +149,16 @@ class SemiDense(TreePrior):
             raise ValueError(f"levels must be a whole number, at least 0. Got {self.levels}.")
 
     def condition(self, gains: Float[Array, " nodes"], n: int, dense_levels: int = 0) -> ExactTrees:
+        return self.prior.condition(gains, n, self._levels(heap.depth_of(gains), n, dense_levels))
+
+    def log_weights(
+        self, depth: int, n: int | None = None, dense_levels: int = 0
+    ) -> tuple[Float[Array, " nodes"], Float[Array, " nodes+1"] | None]:
+        return self.prior.log_weights(depth, n, self._levels(depth, n or 2**depth, dense_levels))
+
+    def _levels(self, depth: int, n: int, at_least: int) -> int:
         levels = math.ceil(math.sqrt(math.log(n))) if self.levels is None else self.levels
-        return self.prior.condition(gains, n, min(max(levels, dense_levels), heap.depth_of(gains)))
+        return min(max(levels, at_least), depth)
 
 
 def make_dense(log_split: Levels, log_stop: Levels, dense_levels: int) -> tuple[Levels, Levels]:
