@@ -30,8 +30,8 @@ def partitions(start, size, n, split):
 def leaf(x, y, weights, low, high, scales, degree_weights):
     """Log evidence, mean and second-moment matrix of f in one leaf."""
     u = 2 * (x - low) / (high - low) - 1
-    basis = np.polynomial.legendre.legvander(u, 2) * np.sqrt([1, 3, 5]) * scales
-    degrees = [j for j in range(3) if j == 0 or len(x) >= j + 2]
+    basis = np.polynomial.legendre.legvander(u, 3) * np.sqrt([1, 3, 5, 7]) * scales
+    degrees = [j for j in range(4) if j == 0 or len(x) >= j + 2]
     prior = np.array([degree_weights[j] for j in degrees])
     logs, means, seconds = [], [], []
     for j in degrees:

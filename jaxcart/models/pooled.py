@@ -4,6 +4,7 @@ One grid hides its own bias: f can bend where the grid has no cut, and the poste
 so. Across shifted grids that bias turns into spread. One grid alone gives the exact posterior.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,6 +17,7 @@ from jaxcart.bases.polynomials import Polynomial
 from jaxcart.models.leaves.leaf import Leaf, LeafPosterior
 from jaxcart.models.sites import Sites
 from jaxcart.trees.grids import ShiftedGrids
+from jaxcart.trees.sum_product import sum_node
 
 PerCell = Float[Array, "*cells"]
 
@@ -31,20 +33,19 @@ class Node(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """The pooled mean and variance of f at the sites, and the grids' mean log evidence."""
+    """The pooled mean and variance of f at the sites. The rest are averages over the grids."""
 
     mean: Float[Array, " sites"]
     variance: Float[Array, " sites"]
     log_evidence: Float[Array, ""]
+    usage: Float[Array, " kinds"]  # ``LeafPosterior.usage``, summed over the leaves
 
 
-class _Cell(NamedTuple):
+class _Subtree(NamedTuple):
     statistics: Any
     num_sites: PerCell
     width: PerCell
-    left_share: PerCell
-    children_log_evidence: PerCell
-    has_only_child: PerCell
+    log_evidence: PerCell
 
 
 class _Mixture(NamedTuple):
@@ -72,6 +73,12 @@ class _Mixture(NamedTuple):
         return _Mixture(self.mass, mean, scatter)
 
 
+class _Descent(NamedTuple):
+    splits: PerCell  # the expected number of grids in which the cell splits
+    leaves: _Mixture
+    left_share: PerCell
+
+
 class PooledTrees(eqx.Module):
     """Data at sites, with a prior on trees and leaves: all that the exact passes need.
 
@@ -91,36 +98,39 @@ class PooledTrees(eqx.Module):
 
     def nodes(self) -> Node:
         """Every cell, in flat arrays that ``grids.cell`` indexes."""
-        return self.grids.flatten(self._sweep_up(lambda node: node))
+        return self._sweep_up(lambda node: node)
 
     def log_evidence(self) -> Float[Array, " grids"]:
         """log p(y) on each grid, less the terms for each site that the leaf leaves out."""
-        return self._at_roots(self._sweep_up(lambda node: node.log_evidence))
+        return self._sweep_up(lambda node: node.log_evidence)[self.grids.roots]
 
     def moments(self) -> Moments:
-        records = self._sweep_up(lambda node: (node.leaf.moments(), *node[1:3], node.left_share))
-
-        def divide(state: Any) -> tuple[Any, Any]:
-            reach, above, share = state
-            return (reach, above.restrict(share - 1, share)), (
-                reach,
-                above.restrict(share, 1 - share),
+        records, log_evidence = self._sweep_up(
+            lambda node: (
+                (node.leaf.moments(), node.leaf.usage(), node.split_log_odds, node.left_share),
+                node.log_evidence,
             )
+        )
 
-        def visit(as_left: Any, as_right: Any, record: Any) -> tuple[Any, Any]:
-            (mean, variance), log_odds, _, left_share = record
-            reach = as_left[0] + as_right[0]
-            stop = reach * jax.nn.sigmoid(-log_odds)
-            own = _Mixture(stop, mean, polynomials.scale(variance, stop))
-            above = as_left[1].join(as_right[1]).join(own)
-            return (reach * jax.nn.sigmoid(log_odds), above, left_share), ()
+        def visit(left_of: _Descent, right_of: _Descent, record: Any) -> tuple[_Descent, Any]:
+            (mean, variance), usage, log_odds, left_share = record
+            reach = left_of.splits + right_of.splits
+            stops = reach * jax.nn.sigmoid(-log_odds)
+            above = left_of.leaves.restrict(left_of.left_share - 1, left_of.left_share).join(
+                right_of.leaves.restrict(right_of.left_share, 1 - right_of.left_share)
+            )
+            leaves = above.join(_Mixture(stops, mean, polynomials.scale(variance, stops)))
+            tally = tuple((stops * amount).sum() for amount in usage)
+            return _Descent(reach * jax.nn.sigmoid(log_odds), leaves, left_share), tally
 
-        nothing = _Mixture(0.0, *jax.tree.map(lambda _: 0.0, records[0][0]))
-        root = jax.tree.map(lambda a: jnp.asarray(a, self.sites.widths.dtype), (1.0, nothing, 1.0))
-        (_, pool, _), _ = self.grids.sweep_down(root, records, divide, visit)
-        mean, scatter = (polynomials.evaluate(p, self.sites.position) for p in pool[1:])
-        log_evidence = self._at_roots([record[2] for record in records]).mean()
-        return Moments(mean, jnp.maximum(scatter, 0) / self.grids.num_grids, log_evidence)
+        zero = jnp.zeros((), log_evidence.dtype)
+        nothing = _Mixture(zero, *jax.tree.map(lambda _: zero, records[0]))
+        grids = self.grids
+        bottom, usage = grids.sweep_down(_Descent(zero + 1, nothing, zero + 1), records, visit)
+        mean, scatter = (polynomials.evaluate(p, self.sites.position) for p in bottom.leaves[1:])
+        variance = jnp.maximum(scatter, 0) / grids.num_grids
+        usage = jnp.asarray(usage, zero.dtype) / grids.num_grids
+        return Moments(mean, variance, log_evidence[grids.roots].mean(), usage)
 
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples sites"]:
         """Independent draws of f, each from a grid picked at random.
@@ -168,33 +178,30 @@ class PooledTrees(eqx.Module):
         width, *f = leaves[first].T
         return polynomials.evaluate(tuple(f), 2 * self.sites.distance(first, site) / width - 1)
 
-    def _at_roots(self, records: list[Float[Array, "heights cells"]]) -> Float[Array, " grids"]:
-        return records[-1][-1, : self.grids.num_grids]
+    def _sweep_up(self, keep: Callable[[Node], Any]) -> Any:
+        by_height = (
+            jnp.broadcast_to(self.split_log_odds, self.grids.num_heights)
+            .astype(float)
+            .at[0]
+            .set(-jnp.inf)
+        )
+        log_split, log_stop = jax.nn.log_sigmoid(by_height), jax.nn.log_sigmoid(-by_height)
 
-    def _sweep_up(self, keep: Any) -> list[Any]:
-        by_height = jnp.broadcast_to(self.split_log_odds, self.grids.num_heights)
+        def visit(left: _Subtree, right: _Subtree, height: Int[Array, ""]) -> tuple[_Subtree, Any]:
+            num_sites, width, below = (a + b for a, b in zip(left[1:], right[1:], strict=True))
+            left_share = left.width / jnp.where(width > 0, width, 1)
+            statistics = self.leaf.merge(left.statistics, right.statistics, left_share)
+            leaf = self.leaf.condition(statistics, num_sites)
 
-        def visit(cell: _Cell, height: Int[Array, ""]) -> tuple[Any, Any]:
-            leaf = self.leaf.condition(cell.statistics, cell.num_sites)
-            prior_odds = jnp.where(height == 0, -jnp.inf, by_height[height])
-            stop = jax.nn.log_sigmoid(-prior_odds) + leaf.log_evidence
-            split = jax.nn.log_sigmoid(prior_odds) + cell.children_log_evidence
-            passes = cell.has_only_child > 0
-            log_evidence = jnp.where(passes, cell.children_log_evidence, jnp.logaddexp(stop, split))
-            log_odds = jnp.where(passes, jnp.inf, split - stop)
-            node = Node(leaf, log_odds, log_evidence, cell.width, cell.left_share)
-            return (cell.statistics, cell.num_sites, cell.width, log_evidence), keep(node)
-
-        def merge(left: Any, right: Any) -> _Cell:
-            num_sites, width, log_evidence = (
-                a + b for a, b in zip(left[1:], right[1:], strict=True)
-            )
-            left_share = left[2] / jnp.where(width > 0, width, 1)
-            statistics = self.leaf.merge(left[0], right[0], left_share)
-            has_only_child = (jnp.minimum(left[1], right[1]) == 0).astype(width.dtype)
-            return _Cell(statistics, num_sites, width, left_share, log_evidence, has_only_child)
+            stop, split = log_stop[height] + leaf.log_evidence, log_split[height] + below
+            passes = (height > 0) & (jnp.minimum(left.num_sites, right.num_sites) == 0)
+            log_evidence, log_odds = sum_node(stop, split)
+            log_evidence = jnp.where(passes, below, log_evidence)
+            log_odds = jnp.where(passes, jnp.inf, log_odds)
+            node = Node(leaf, log_odds, log_evidence, width, left_share)
+            return _Subtree(statistics, num_sites, width, log_evidence), keep(node)
 
         widths = jnp.asarray(self.sites.widths)
         zero = jnp.zeros_like(widths)
-        sites = _Cell(self.statistics, (widths > 0) + zero, widths, zero, zero, zero)
-        return self.grids.sweep_up(sites, visit, merge)
+        sites = _Subtree(self.statistics, (widths > 0) + zero, widths, zero)
+        return self.grids.sweep_up(sites, visit)

@@ -1,13 +1,12 @@
 """Several dyadic grids over the same sites, each shifted, with their common cells stored once.
 
 A cell of height h spans 2^h consecutive sites, and may hang over either end. Grid g is the heap in
-which site s has place ``s + offset(g)``. With G grids, every run of up to G sites is a cell of
+which site s has place ``s + offsets[g]``. With G grids, every run of up to G sites is a cell of
 some grid, so a low level is a sliding window, indexed by its last site. Above that the grids have
 nothing in common, and a level is rows of G cells, one from each grid.
 
-Either way a parent stands at the index of its right child, and its left child ``stride`` places
-before. One step therefore serves all heights: merge each cell with that neighbour and, on the
-upper levels, keep the half that are real parents. The passes are scans of it, which compile once.
+Each pass is one scan over equal blocks of cells. It compiles once whatever the depth, does work in
+proportion to the number of sites, and keeps a block's arithmetic in the processor's cache.
 """
 
 import dataclasses
@@ -18,14 +17,14 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 Cells = TypeVar("Cells")  # a pytree of float arrays with one entry a cell; zeros mean "empty"
+Buffer = Float[Array, "fields slots"]  # an even level, an odd level, and one empty cell
+Indices = Int[Array, "*cells"]
+IndicesLike = Int[ArrayLike, "*cells"]
 
-# A scan has one shape, so it spends as much on a short level as on its first. Levels longer than
-# this get a new scan every few heights, which keeps the whole pass linear in the number of sites.
-_SHORT_LEVEL = 2048
-_HEIGHTS_PER_LONG_SCAN = 2
+_LONGEST_BLOCK = 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,128 +47,138 @@ class ShiftedGrids:
         return np.arange(self.num_grids)[::-1] * repeats % self.capacity
 
     def sweep_up(
-        self,
-        sites: Cells,
-        visit: Callable[[Cells, Int[Array, ""]], tuple[Any, Any]],
-        merge: Callable[[Any, Any], Cells],
-    ) -> list[Any]:
-        """Go from the sites to the roots, and return what was recorded at each cell.
+        self, sites: Cells, visit: Callable[[Cells, Cells, Int[Array, ""]], tuple[Cells, Any]]
+    ) -> Any:
+        """Go from the sites to the roots, and return flat records that ``cell`` indexes.
 
-        ``visit(cells, height)`` gives a message for the parents and a record to keep.
-        ``merge(left, right)`` makes the parents from the messages of their children.
+        ``visit(left, right, height)`` takes the messages of each cell's children, and gives its own
+        message and a record to keep. At height 0 a site is the right child, and the left is empty.
         """
+        structure = jax.tree.structure(sites)
 
-        def step(cells: Cells, height: Int[Array, ""]) -> tuple[Cells, Any]:
-            message, record = visit(cells, height)
-            left = jax.tree.map(lambda a: self._shift(a, -self._stride(height)), message)
-            return self._on_upper_levels(self._thin, height, merge(left, message)), record
+        def step(buffer: Buffer, block: tuple[Array, Array]) -> tuple[Buffer, Any]:
+            height, first = block
+            children = self._children(height, first + jnp.arange(self._block))
+            left, right = (self._read(buffer, structure, height - 1, side) for side in children)
+            message, record = visit(left, right, height)
+            return self._write(buffer, message, height, first), record
 
-        cells, records = sites, []
-        for heights, size in self._scans:
-            cells, record = jax.lax.scan(step, _resize(cells, size), np.asarray(heights))
-            records.append(record)
-        return records
+        _, records = jax.lax.scan(step, self._buffer(sites, -1), self._schedule)
+        return jax.tree.map(jnp.ravel, records)
 
     def sweep_down(
         self,
-        root: Cells,
-        records: list[Any],
-        divide: Callable[[Cells], tuple[Any, Any]],
-        visit: Callable[[Any, Any, Any], tuple[Cells, Any]],
+        above_roots: Cells,
+        records: Any,
+        visit: Callable[[Cells, Cells, Any], tuple[Cells, Any]],
     ) -> tuple[Cells, Any]:
-        """Go from the roots to the sites. Return the sites' state and a tally for each height.
+        """Go from the roots to the sites. Return the sites' states, and the sum of all tallies.
 
-        ``root`` holds scalars: the state of a parent above each grid, with the root as its left
-        child. ``divide(state)`` gives what a cell hands to its left and to its right child.
-        ``visit(as_left, as_right, record)`` gives a cell's state, and anything to tally.
+        A cell may be the left child of one parent and the right child of another.
+        ``visit(left_of, right_of, record)`` takes the states of both, and gives the cell's own and
+        a tally. ``above_roots`` holds scalars: the state of which each root is the left child.
         """
+        structure = jax.tree.structure(above_roots)
 
-        def step(state: Cells, level: tuple[Int[Array, ""], Any]) -> tuple[Cells, Any]:
-            height, record = level
-            to_left, to_right = divide(self._on_upper_levels(self._spread, height, state))
-            as_left = jax.tree.map(lambda a: self._shift(a, self._stride(height)), to_left)
-            return visit(as_left, to_right, record)
+        def step(buffer: Buffer, block: tuple[tuple[Array, Array], Any]) -> tuple[Buffer, Any]:
+            (height, first), record = block
+            parents = self._parents(height, first + jnp.arange(self._block))
+            left_of, right_of = (self._read(buffer, structure, height + 1, p) for p in parents)
+            state, tally = visit(left_of, right_of, record)
+            return self._write(buffer, state, height, first), tally
 
-        state, tallies = jax.tree.map(lambda a: jnp.full(self.num_grids, a), root), []
-        for (heights, size), record in reversed(list(zip(self._scans, records, strict=True))):
-            levels = np.asarray(heights), record
-            state, tally = jax.lax.scan(step, _resize(state, size), levels, reverse=True)
-            tallies.append(tally)
-        by_height = jax.tree.map(lambda *parts: jnp.concatenate(parts), *reversed(tallies))
-        return _resize(state, self.capacity), by_height
+        top = jax.tree.map(lambda a: jnp.full(self.num_grids, a), above_roots)
+        blocks = self._schedule, jax.tree.map(lambda a: a.reshape(-1, self._block), records)
+        buffer, tallies = jax.lax.scan(
+            step, self._buffer(top, self.num_heights), blocks, reverse=True
+        )
+        states = jax.tree.unflatten(structure, list(buffer[:, : self.capacity]))
+        return states, jax.tree.map(lambda a: a.sum(0), tallies)
 
-    def flatten(self, records: list[Any]) -> Any:
-        """The records of ``sweep_up`` as flat arrays, to be indexed by ``cell``."""
-        return jax.tree.map(lambda *parts: jnp.concatenate([p.ravel() for p in parts]), *records)
-
-    def cell(
-        self,
-        grid: Int[ArrayLike, "..."],
-        height: Int[ArrayLike, "..."],
-        site: Int[ArrayLike, "..."],
-    ) -> Int[Array, "..."]:
+    def cell(self, grid: IndicesLike, height: IndicesLike, site: IndicesLike) -> Indices:
         """The flat index of the cell of that grid and height which holds ``site``."""
         last = self.last_site(grid, height, site)
-        within = jnp.where(
-            height <= self._shared_height, last, (last >> height) * self.num_grids + grid
-        )
-        sizes = [size for heights, size in self._scans for _ in heights]
-        return jnp.asarray(np.cumsum([0, *sizes]))[height] + within
+        in_rows = (last >> height) * self.num_grids + grid
+        level_starts = np.flatnonzero(self._schedule[1] == 0) * self._block
+        within = jnp.where(height <= self._shared_height, last, in_rows)
+        return jnp.asarray(level_starts)[height] + within
 
-    def last_site(
-        self,
-        grid: Int[ArrayLike, "..."],
-        height: Int[ArrayLike, "..."],
-        site: Int[ArrayLike, "..."],
-    ) -> Int[Array, "..."]:
+    def last_site(self, grid: IndicesLike, height: IndicesLike, site: IndicesLike) -> Indices:
         """Where that cell ends, which may be past the last site."""
         offset = jnp.asarray(self.offsets)[grid]
         return ((site + offset) | (jnp.left_shift(1, height) - 1)) - offset
 
     @property
+    def roots(self) -> slice:
+        """The flat indices of the grids' roots."""
+        start = (len(self._schedule[0]) - 1) * self._block
+        return slice(start, start + self.num_grids)
+
+    @property
     def _shared_height(self) -> int:
         return self.num_grids.bit_length() - 1
 
+    @property
+    def _block(self) -> int:
+        """Longer blocks are wasted on the top levels; shorter ones pay more for the loop."""
+        return min(max(self.capacity // 4, self.num_grids), _LONGEST_BLOCK) + self.num_grids
+
+    @property
+    def _slots(self) -> int:
+        """The room for one level in a buffer."""
+        return -(-(self.capacity + self.num_grids) // self._block) * self._block
+
+    def _length(self, height: Any) -> Any:
+        """The number of cells in a level. Height -1 stands for the sites."""
+        halvings = (height - self._shared_height) * (height > self._shared_height)
+        rows = (self.capacity // self.num_grids) >> halvings
+        return (rows + 1) * self.num_grids
+
     @functools.cached_property
-    def _scans(self) -> list[tuple[range, int]]:
-        """The heights that each scan visits, and the length of its levels."""
-        scans, first = [], 0
-        while first < self.num_heights:
-            length = max(self.capacity >> max(first - self._shared_height, 0), 2 * self.num_grids)
-            stop = max(first, self._shared_height) + _HEIGHTS_PER_LONG_SCAN
-            stop = self.num_heights if length <= _SHORT_LEVEL else min(stop, self.num_heights)
-            scans.append((range(first, stop), length + 2 * self.num_grids))
-            first = stop
-        return scans
-
-    def _stride(self, height: Int[Array, ""]) -> Int[Array, ""]:
-        return jnp.minimum(1 << height, self.num_grids)
-
-    def _shift(self, level: Array, places: Int[Array, ""]) -> Array:
-        padded = jnp.pad(level, self.num_grids)
-        return jax.lax.dynamic_slice_in_dim(padded, self.num_grids + places, len(level))
-
-    def _on_upper_levels(
-        self, rearrange: Callable[[Array, Array], Array], height: Int[Array, ""], cells: Cells
-    ) -> Cells:
-        parent_is_odd = (jnp.asarray(self.offsets) >> height) & 1 == 0
-        leaves, structure = jax.tree.flatten(cells)
-        stacked = jax.lax.cond(
-            height >= self._shared_height,
-            lambda stacked: jax.vmap(rearrange, (0, None))(stacked, parent_is_odd),
-            lambda stacked: stacked,
-            jnp.stack(leaves),
+    def _schedule(self) -> tuple[Int[np.ndarray, " blocks"], Int[np.ndarray, " blocks"]]:
+        """The height of each block, and its first index within that level."""
+        heights, firsts = np.transpose(
+            [
+                (height, first)
+                for height in range(self.num_heights)
+                for first in range(0, max(self._length(height), self._block), self._block)
+            ]
         )
-        return jax.tree.unflatten(structure, list(stacked))
+        return heights, firsts
 
-    def _thin(self, level: Array, parent_is_odd: Array) -> Array:
-        rows = level.reshape(-1, 2, self.num_grids)
-        return _resize(jnp.where(parent_is_odd, rows[:, 1], rows[:, 0]).ravel(), len(level))
+    def _children(self, height: Array, index: Indices) -> tuple[Indices, Indices]:
+        row, grid = index >> self._shared_height, index & (self.num_grids - 1)
+        in_rows = (2 * row + 1 - self._lag(grid, height - 1)) * self.num_grids + grid
+        right = jnp.where(height <= self._shared_height, index, in_rows)
+        left = right - jnp.minimum((1 << height) >> 1, self.num_grids)
+        return jnp.where(height == 0, -1, left), right
 
-    def _spread(self, level: Array, parent_is_odd: Array) -> Array:
-        rows = level[: len(level) // 2].reshape(-1, 1, self.num_grids)
-        return jnp.where(jnp.stack([~parent_is_odd, parent_is_odd]), rows, 0).ravel()
+    def _parents(self, height: Array, index: Indices) -> tuple[Indices, Indices]:
+        row, grid = index >> self._shared_height, index & (self.num_grids - 1)
+        place = row + self._lag(grid, height)
+        parent, is_right = (place >> 1) * self.num_grids + grid, place & 1 == 1
+        shared = height < self._shared_height
+        return (
+            jnp.where(shared, index + (1 << height), jnp.where(is_right, -1, parent)),
+            jnp.where(shared, index, jnp.where(is_right, parent, -1)),
+        )
 
+    def _lag(self, grid: Indices, height: Array) -> Indices:
+        """1 where the grid's first cell of this height is a right child, and 0 where a left."""
+        return (jnp.asarray(self.offsets)[grid] >> height) & 1
 
-def _resize(cells: Cells, size: int) -> Cells:
-    return jax.tree.map(lambda a: jnp.pad(a[:size], (0, max(size - len(a), 0))), cells)
+    def _buffer(self, cells: Cells, height: int) -> Buffer:
+        level = jnp.stack(jax.tree.leaves(cells))
+        before = height % 2 * self._slots
+        return jnp.pad(level, ((0, 0), (before, 2 * self._slots + 1 - before - level.shape[1])))
+
+    def _read(self, buffer: Buffer, structure: Any, height: Array, index: Indices) -> Any:
+        exists = (index >= 0) & (index < self._length(height))
+        slot = jnp.where(exists, (height & 1) * self._slots + index, 2 * self._slots)
+        cells = buffer.at[:, slot].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return jax.tree.unflatten(structure, list(cells))
+
+    def _write(self, buffer: Buffer, cells: Cells, height: Array, first: Array) -> Buffer:
+        block = jnp.stack(jax.tree.leaves(cells))
+        start = (height & 1) * self._slots + first
+        return jax.lax.dynamic_update_slice_in_dim(buffer, block, start, axis=1)

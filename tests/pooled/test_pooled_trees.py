@@ -13,7 +13,7 @@ def random_problem(seed, n, num_grids):
     rng = np.random.default_rng(seed)
     x, weights = np.sort(rng.random(n)), rng.uniform(2, 30, n)
     y = np.sin(5 * x) + (x > 0.6) + rng.normal(size=n) / np.sqrt(weights)
-    split, scales, degree_weights = rng.uniform(0.2, 0.8), *rng.uniform(0.3, 2, (2, 3))
+    split, scales, degree_weights = rng.uniform(0.2, 0.8), *rng.uniform(0.3, 2, (2, 4))
 
     leaf, sites = PolynomialLeaf(scales, degree_weights), Sites.at(x, 16)
     statistics = leaf.summarize(
@@ -46,12 +46,6 @@ def test_moments_match_enumeration_in_float32():
     assert_matches_enumeration(16, 4, 1e-4)
 
 
-def test_moments_match_enumeration_when_long_levels_get_their_own_scans(monkeypatch):
-    monkeypatch.setattr(grids, "_SHORT_LEVEL", 8)
-    assert len(grids.ShiftedGrids(16, 2)._scans) > 1
-    assert_matches_enumeration(16, 2, 1e-4)
-
-
 def test_draws_have_the_enumerated_mean_and_covariance():
     trees, _, mean, cov = random_problem(0, 13, 4)
     draws = jax.jit(PooledTrees.sample, static_argnums=2)(trees, jax.random.key(0), 50_000)
@@ -60,6 +54,21 @@ def test_draws_have_the_enumerated_mean_and_covariance():
     for errors in (deviations, products):
         # 104 distinct comparisons: 4.5 standard errors gives a false alarm once in 1,400 seeds.
         assert (np.abs(errors.mean(0)) < 4.5 * errors.std(0) / np.sqrt(len(draws))).all()
+
+
+def test_gradient_of_the_evidence_matches_finite_differences(x64):
+    trees, *_ = random_problem(0, 11, 1)
+    y = np.sin(np.arange(16.0))
+
+    @jax.jit
+    @jax.value_and_grad
+    def evidence(t):
+        leaf = PolynomialLeaf((t, 0.5), (1.0, t))
+        statistics = leaf.summarize(t * y, t * (trees.sites.widths > 0), trees.sites.position)
+        return PooledTrees(leaf, statistics, trees.sites, t, 1).log_evidence()[0]
+
+    slope = (evidence(1.3 + 1e-6)[0] - evidence(1.3 - 1e-6)[0]) / 2e-6
+    np.testing.assert_allclose(evidence(1.3)[1], slope, rtol=1e-6)
 
 
 @pytest.mark.parametrize("bits", range(4, 13))

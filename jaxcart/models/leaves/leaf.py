@@ -26,6 +26,10 @@ class LeafPosterior(eqx.Module):
     def sample(self, rng_key: PRNGKeyArray) -> Polynomial:
         """One draw of f in each cell."""
 
+    def usage(self) -> tuple[Float[Array, "*cells"], ...]:
+        """Expectations to add up over the leaves of the tree, for learning the prior."""
+        return ()
+
 
 class Leaf(eqx.Module):
     """A prior on f within a leaf, conjugate to a likelihood.

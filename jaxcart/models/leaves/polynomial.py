@@ -1,9 +1,19 @@
-"""Gaussian leaves that average over a constant, a line and a parabola."""
+"""Gaussian leaves that average over polynomials of several degrees.
 
+Results that many others depend on are written as quotients. XLA stores a quotient, whereas it
+recomputes a product, and all that led to it, in every kernel that needs it.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcart.bases import polynomials
@@ -11,125 +21,125 @@ from jaxcart.bases.polynomials import Polynomial
 from jaxcart.models.leaves.leaf import Leaf, LeafPosterior
 
 PerCell = Float[Array, "*cells"]
+Row = tuple[PerCell, ...]
 
 
 class Triangle(NamedTuple):
-    """The QR factor of a cell's weighted columns (1, u, u², y).
+    """The QR factor of a cell's weighted columns (1, u, u², ..., y).
 
-    Its first row is kept as a weight and three means. Sums of powers would be cheaper to merge,
-    but in float32 they lose the residual as soon as the signal is strong.
+    Sums of powers would be cheaper to merge, but in float32 they lose the residual as soon as the
+    signal is strong.
     """
 
-    weight: PerCell
-    mean_u: PerCell
-    mean_uu: PerCell
-    mean_y: PerCell
-    line_u: PerCell
-    line_uu: PerCell
-    line_y: PerCell
-    bend_uu: PerCell
-    bend_y: PerCell
-    residual: PerCell  # the sum of squares that a parabola leaves
+    rows: tuple[Row, ...]  # row j starts on the diagonal, and ends with its entry for y
+    residual: PerCell  # the sum of squares that the highest degree leaves
 
     def within(self, center: PerCell, half_width: PerCell) -> "Triangle":
         """The same data in the coordinate of a parent, of which they fill the given part."""
-        cross = 2 * center * half_width
-        return self._replace(
-            mean_u=center + half_width * self.mean_u,
-            mean_uu=center**2 + cross * self.mean_u + half_width**2 * self.mean_uu,
-            line_u=half_width * self.line_u,
-            line_uu=cross * self.line_u + half_width**2 * self.line_uu,
-            bend_uu=half_width**2 * self.bend_uu,
+
+        def column(row: Row, first: int, power: int) -> PerCell:
+            return _total(
+                math.comb(power, j) * center ** (power - j) * half_width**j * row[j - first]
+                for j in range(first, power + 1)
+            )
+
+        size = len(self.rows)
+        rows = tuple(
+            (*(column(row, first, power) for power in range(first, size)), row[-1])
+            for first, row in enumerate(self.rows)
         )
+        return Triangle(rows, self.residual)
 
     def join(self, other: "Triangle") -> "Triangle":
-        """The factor of both sets of rows, by Gram-Schmidt on the two triangles."""
-        weight = self.weight + other.weight
-        share = other.weight / jnp.where(weight > 0, weight, 1)
-        leftover = self.weight * share
-        root = leftover * _inverse_root(leftover)
-        steps = [b - a for a, b in zip(self[1:4], other[1:4], strict=True)]
-        # Starting from the heavier side keeps a mean exact when the other side has no weight.
-        means = [
-            jnp.where(share < 0.5, a + share * step, b - (1 - share) * step)
-            for a, b, step in zip(self[1:4], other[1:4], steps, strict=True)
-        ]
-        rows = [self[4:7], other[4:7], [root * step for step in steps]]
-        line, rows = _eliminate(rows)
-        bend, rows = _eliminate([*rows, self[7:9], other[7:9]])
-        residual = self.residual + other.residual + sum(row[0] ** 2 for row in rows)
-        return Triangle(weight, *means, *line, *bend, residual)
+        """The factor of both sets of rows, by one Householder reflection for each column."""
+        rows: list[Row] = []
+        rest: list[Row] = []
+        for own, theirs in zip(self.rows, other.rows, strict=True):
+            pivot, rest = _reflect(own, [theirs, *rest])
+            rows.append(pivot)
+        misfit = _total(row[0] ** 2 for row in rest)
+        return Triangle(tuple(rows), self.residual + other.residual + misfit)
+
+    def orthonormal_basis(self) -> tuple[Polynomial, ...]:
+        """The polynomials of each degree that are orthonormal under these rows."""
+        basis: list[Polynomial] = []
+        for power, row in enumerate(self.rows):
+            remainder: Polynomial = (*[jnp.zeros_like(row[0])] * power, jnp.ones_like(row[0]))
+            for j, lower in enumerate(basis):
+                part = polynomials.scale(lower, -self.rows[j][power - j])
+                remainder = polynomials.add(remainder, part)
+            basis.append(tuple(coefficient / row[0] for coefficient in remainder))
+        return tuple(basis)
 
 
-def _inverse_root(square: PerCell) -> PerCell:
-    """Zero at zero, with a finite gradient."""
-    positive = square > 1e-24
-    return jnp.where(positive, jax.lax.rsqrt(jnp.where(positive, square, 1)), 0)
+def _total(terms: Iterable[PerCell]) -> PerCell:
+    return functools.reduce(operator.add, terms)
 
 
-def _eliminate(rows: list) -> tuple[list[PerCell], list]:
-    """Rotate the first column into one row. Return it, and what is left of the other columns."""
-    inverse_norm = _inverse_root(sum(row[0] ** 2 for row in rows))
-    pivot = [inverse_norm * sum(row[0] * row[j] for row in rows) for j in range(len(rows[0]))]
-    rest = [[row[j] - inverse_norm * row[0] * pivot[j] for j in range(1, len(row))] for row in rows]
-    return pivot, rest
+def _reflect(top: Row, below: list[Row]) -> tuple[Row, list[Row]]:
+    """Gather the first column into the top row. Return that, and what is left of the others."""
+    # Nudging the diagonal gives an empty column a reflection and a gradient like any other.
+    rows = [(top[0] + 1e-12, *top[1:]), *below]
+    norm = jnp.sqrt(_total(row[0] ** 2 for row in rows))
+    pivot = [_total(row[0] * row[j] for row in rows) / norm for j in range(1, len(top))]
+    inverse_sum = 1 / (rows[0][0] + norm)
+    rest = [
+        tuple(row[j] - row[0] * inverse_sum * (top[j] + p) for j, p in enumerate(pivot, 1))
+        for row in below
+    ]
+    return (norm, *pivot), rest
 
 
 class PolynomialPosterior(LeafPosterior):
-    """Given the degree, f is ``level`` plus independent multiples of ``line`` and ``bend``."""
+    """Given its degree d, f is the sum over j ≤ d of N(``scores[j]``, 1) times ``basis[j]``."""
 
-    degree_probabilities: tuple[PerCell, PerCell, PerCell]
-    level: PerCell
-    level_variance: PerCell
-    line: Polynomial
-    line_score: PerCell  # the multiple is N(score, 1)
-    bend: Polynomial
-    bend_score: PerCell
+    degree_probabilities: tuple[PerCell, ...]
+    basis: tuple[Polynomial, ...]
+    scores: tuple[PerCell, ...]
 
     def moments(self) -> tuple[Polynomial, Polynomial]:
-        flat, straight, bent = self.degree_probabilities
-        sloped = straight + bent
-        mean = self._combine(self.level, sloped * self.line_score, bent * self.bend_score)
-        line_variance = sloped * (1 + flat * self.line_score**2)
-        bend_variance = bent * (1 + (flat + straight) * self.bend_score**2)
-        covariance = flat * bent * self.line_score * self.bend_score
-        with_line = polynomials.add(
-            polynomials.scale(self.line, line_variance),
-            polynomials.scale(self.bend, 2 * covariance),
-        )
-        variance = polynomials.add(
-            polynomials.multiply(self.line, with_line),
-            polynomials.multiply(self.bend, polynomials.scale(self.bend, bend_variance)),
-        )
-        return mean, polynomials.add(variance, (self.level_variance,))
+        chances, size = self.degree_probabilities, len(self.scores)
+        present = [_total(chances[j:]) for j in range(size)]
+        mean = self._combine([p * score for p, score in zip(present, self.scores, strict=True)])
+        variance = polynomials.multiply(self.basis[0], self.basis[0])
+        for j in range(1, size):
+            # Terms j < k are both in only if k is, so their covariance is P(j out) P(k in).
+            doubt = _total(chances[:j]) * self.scores[j]
+            partner = polynomials.scale(self.basis[j], present[j] * (1 + doubt * self.scores[j]))
+            for k in range(j + 1, size):
+                weight = 2 * doubt * present[k] * self.scores[k]
+                partner = polynomials.add(partner, polynomials.scale(self.basis[k], weight))
+            variance = polynomials.add(variance, polynomials.multiply(self.basis[j], partner))
+        return mean, variance
 
     def sample(self, rng_key: PRNGKeyArray) -> Polynomial:
-        flat, straight, _ = self.degree_probabilities
-        noise = jax.random.normal(rng_key, (4, *flat.shape), flat.dtype)
-        pick = jax.scipy.special.ndtr(noise[3])
-        return self._combine(
-            self.level + jnp.sqrt(self.level_variance) * noise[0],
-            jnp.where(pick > flat, self.line_score + noise[1], 0),
-            jnp.where(pick > flat + straight, self.bend_score + noise[2], 0),
-        )
+        first = self.scores[0]
+        pick, *noise = jax.random.normal(rng_key, (1 + len(self.scores), *first.shape), first.dtype)
+        uniform = jax.scipy.special.ndtr(pick)
+        thresholds = [-1, *itertools.accumulate(self.degree_probabilities[:-1])]
+        terms = zip(thresholds, self.scores, noise, strict=True)
+        return self._combine([jnp.where(uniform > t, score + e, 0) for t, score, e in terms])
 
-    def _combine(self, level: PerCell, line: PerCell, bend: PerCell) -> Polynomial:
-        shape = polynomials.add(
-            polynomials.scale(self.line, line), polynomials.scale(self.bend, bend)
-        )
-        return polynomials.add(shape, (level,))
+    def usage(self) -> tuple[PerCell, ...]:
+        """The probability of each degree, in cells that were large enough to choose freely."""
+        free = self.degree_probabilities[-1] > 0
+        return tuple(chance * free for chance in self.degree_probabilities)
+
+    def _combine(self, multiples: list[PerCell]) -> Polynomial:
+        return functools.reduce(polynomials.add, map(polynomials.scale, self.basis, multiples))
 
 
 class PolynomialLeaf(Leaf):
-    """f is a polynomial of degree 0, 1 or 2, seen with Gaussian noise of precision ``weights``.
+    """f is a polynomial, seen with Gaussian noise of precision ``weights``.
 
     The coefficient of the j-th orthonormal Legendre polynomial across the cell is
-    N(0, ``scales[j]``²), and degree j has prior weight ``degree_weights[j]``. A degree j ≥ 1 needs
-    j + 2 sites. The evidence leaves out log √(weight / 2π) for each site.
+    N(0, ``scales[j]``²), and degree j has prior weight ``degree_weights[j]``, which is positive.
+    Their length sets the highest degree. A degree j ≥ 1 needs j + 2 sites. The evidence leaves out
+    log √(weight / 2π) for each site.
     """
 
-    scales: Float[ArrayLike, " 3"] | tuple[float, float, float] = (1.0, 0.5, 0.25)
-    degree_weights: Float[ArrayLike, " 3"] | tuple[float, float, float] = (1.0, 1.0, 1.0)
+    scales: Float[ArrayLike, " degrees"] | tuple[float, ...] = (1.0, 0.5, 0.25)
+    degree_weights: Float[ArrayLike, " degrees"] | tuple[float, ...] = (1.0, 1.0, 1.0)
 
     def summarize(
         self,
@@ -137,7 +147,10 @@ class PolynomialLeaf(Leaf):
         weights: Float[Array, " sites"],
         position: Float[Array, " sites"],
     ) -> Triangle:
-        return Triangle(weights, position, position**2, y, *[jnp.zeros_like(y)] * 6)
+        size, zero = len(jnp.asarray(self.scales)), jnp.zeros_like(y)
+        root = jnp.where(weights > 0, jnp.sqrt(jnp.where(weights > 0, weights, 1)), 0)
+        first = (*(root * position**power for power in range(size)), root * y)
+        return Triangle((first, *((zero,) * (size + 1 - j) for j in range(1, size))), zero)
 
     def merge(self, left: Triangle, right: Triangle, left_share: PerCell) -> Triangle:
         right_share = 1 - left_share
@@ -146,46 +159,32 @@ class PolynomialLeaf(Leaf):
     def condition(self, statistics: Triangle, num_sites: PerCell) -> PolynomialPosterior:
         prior = self._as_rows()
         fit = statistics.join(prior)
-        inverse_line, inverse_bend = 1 / fit.line_u, 1 / fit.bend_uu
+        basis, scores = fit.orthonormal_basis(), tuple(row[-1] for row in fit.rows)
+        allowed = [(j == 0) | (num_sites >= j + 2) for j in range(len(scores))]
+        weights = [w * a for w, a in zip(jnp.asarray(self.degree_weights), allowed, strict=True)]
 
-        flat, straight, bent = jnp.asarray(self.degree_weights)
-        straight, bent = straight * (num_sites >= 3), bent * (num_sites >= 4)
-        line_factor = prior.line_u * inverse_line
-        factors = [flat, straight * line_factor, bent * line_factor * prior.bend_uu * inverse_bend]
-        # What each degree leaves unexplained, beyond the highest that is allowed.
-        bend_misfit, line_misfit = fit.bend_y**2 / 2, fit.line_y**2 / 2
-        left_out = jnp.where(bent > 0, 0, bend_misfit + jnp.where(straight > 0, 0, line_misfit))
-        bend_misfit = jnp.where(bent > 0, bend_misfit, 0)
-        line_misfit = jnp.where(straight + bent > 0, line_misfit, 0)
-        terms = (
-            factors[0] * jnp.exp(-line_misfit - bend_misfit),
-            factors[1] * jnp.exp(-bend_misfit),
-            factors[2],
-        )
-        total = terms[0] + terms[1] + terms[2]
-        occam = total * jnp.sqrt(prior.weight / fit.weight) / (flat + straight + bent)
+        # Each degree is scored against the highest allowed, whose term then cannot underflow.
+        lost = [jnp.where(a, score**2 / 2, 0) for a, score in zip(allowed, scores, strict=True)]
+        barred = _total(jnp.where(a, 0, s**2) for a, s in zip(allowed, scores, strict=True))
+        ratios = (before[0] * phi[-1] for before, phi in zip(prior.rows, basis, strict=True))
+        occam = list(itertools.accumulate(ratios, operator.mul))
+        terms = [
+            weights[j] * occam[j] * jnp.exp(-_total(lost[j + 1 :])) for j in range(len(scores) - 1)
+        ]
+        terms.append(weights[-1] * occam[-1])
+        total = _total(terms)
 
-        tilt = fit.line_uu * inverse_line
-        bend = (tilt * fit.mean_u - fit.mean_uu, -tilt, jnp.ones_like(tilt))
-        return PolynomialPosterior(
-            log_evidence=jnp.log(occam) - fit.residual / 2 - left_out,
-            degree_probabilities=(terms[0] / total, terms[1] / total, terms[2] / total),
-            level=fit.mean_y,
-            level_variance=1 / fit.weight,
-            line=(-fit.mean_u * inverse_line, inverse_line),
-            line_score=fit.line_y,
-            bend=polynomials.scale(bend, inverse_bend),
-            bend_score=fit.bend_y,
-        )
+        log_evidence = jnp.log(total / _total(weights)) - (fit.residual + barred) / 2
+        chances = tuple(term / total for term in terms)
+        return PolynomialPosterior(log_evidence, chances, basis, scores)
 
     def _as_rows(self) -> Triangle:
-        """The prior, as three observations of zero."""
-        level, line, bend = jnp.asarray(self.scales)
-        zero = jnp.zeros_like(level)
-        rows = Triangle(*[zero] * 10)
-        return rows._replace(
-            weight=level**-2,
-            mean_uu=zero + 1 / 3,
-            line_u=1 / (3**0.5 * line),
-            bend_uu=2 / (45**0.5 * bend),
+        """The prior as observations: each Legendre coefficient was seen to be zero."""
+        scales = jnp.asarray(self.scales)
+        size, zero = len(scales), jnp.zeros((), scales.dtype)
+        powers = [np.polynomial.legendre.poly2leg(np.eye(size)[power]) for power in range(size)]
+        rows = tuple(
+            (*(float(c[j]) / (2 * j + 1) ** 0.5 / scales[j] for c in powers[j:]), zero)
+            for j in range(size)
         )
+        return Triangle(rows, zero)
