@@ -1,5 +1,8 @@
 """The Haar basis (3)."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -15,6 +18,7 @@ class Haar(Basis):
     def dense_levels(self) -> int:
         return 0
 
+    @jax.jit
     def analyze(self, values: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
         details = []
         for level in reversed(range(heap.depth_of(values))):
@@ -23,6 +27,7 @@ class Haar(Basis):
             details.append((left - right) * 2 ** (-level / 2 - 1))
         return jnp.concatenate([values, *details[::-1]], axis=-1)
 
+    @jax.jit
     def synthesize(self, coefficients: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
         values = coefficients[..., :1]
         for level, details in enumerate(heap.to_levels(coefficients)):
@@ -30,6 +35,7 @@ class Haar(Basis):
             values = heap.interleave(values + step, values - step)
         return values
 
+    @functools.partial(jax.jit, static_argnames="power")
     def power_sum(self, weights: Float[Array, " n"], power: int) -> Float[Array, " n"]:
         return heap.path_sums(heap.to_children(weights * heights(heap.depth_of(weights)) ** power))
 

@@ -1,23 +1,23 @@
 """Dyadic Bayesian CART as the paper has it."""
 
+import dataclasses
+import math
+
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxcart.bases.basis import Basis
 from jaxcart.bases.haar import Haar
-from jaxcart.checks import require, require_positive
+from jaxcart.grid import GridData, from_sequence, place_on_grid
 from jaxcart.models.coefficients.independent import IndependentPrior
-from jaxcart.models.coefficients.prior import CoefficientPrior, Factorised, GivenTree, GridData
+from jaxcart.models.coefficients.prior import CoefficientPrior, Factorised, GivenTree
 from jaxcart.models.dyadic_posterior import DyadicPosterior
 from jaxcart.models.model import ExactModel
 from jaxcart.trees import heap
 from jaxcart.trees.distribution import ExactTrees
 from jaxcart.trees.priors import GaltonWatson, TreePrior
-
-MOST_POINTS = 2**26
 
 
 class DyadicCART(ExactModel):
@@ -62,11 +62,23 @@ class DyadicCART(ExactModel):
         n need not be a power of two: point i still lies at i/n. A point of weight 0 is missing, and
         its y is not read.
         """
-        data, places = place_on_grid(y, noise_scale, weights)
-        given_tree, trees, log_evidence = self._solve(data)
-        return DyadicPosterior(
-            trees, given_tree, self.basis, data, places, log_evidence=log_evidence
-        )
+        return self._posterior(place_on_grid(y, noise_scale, weights))
+
+    def sequence_posterior(
+        self,
+        coefficients: Float[ArrayLike, " nodes"],
+        n: int | None = None,
+        noise_scale: Float[ArrayLike, ""] = 1.0,
+    ) -> DyadicPosterior:
+        """The posterior in the white-noise model (2): X = beta + noise_scale * noise / sqrt(n).
+
+        ``coefficients`` holds the first 2^L values of X in heap order, and ``n`` is their number
+        unless given. f is reported at 2^L points, and ``log_evidence`` is the log density of X.
+        """
+        data = from_sequence(coefficients, n, noise_scale, self.basis)
+        posterior, size = self._posterior(data), len(data.y)
+        log_jacobian = size / 2 * math.log(size)
+        return dataclasses.replace(posterior, log_evidence=posterior.log_evidence + log_jacobian)
 
     def depth(self, n: int) -> int:
         """The greatest depth of a tree on n points."""
@@ -75,6 +87,15 @@ class DyadicCART(ExactModel):
     def given_tree(self, data: GridData) -> GivenTree:
         """The likelihood of each tree and the posterior of f given it, for samplers."""
         return self.coefficient_prior.condition(data, self.basis, self.depth(len(data.y)))
+
+    @property
+    def semi_dense(self) -> bool:
+        """Whether the prior fills the first levels, as the Bernstein-von Mises theorems need."""
+        return self.tree_prior.semi_dense
+
+    def _posterior(self, data: GridData) -> DyadicPosterior:
+        given_tree, trees, log_evidence = self._solve(data)
+        return DyadicPosterior(data, self.basis, self.semi_dense, trees, given_tree, log_evidence)
 
     @jax.jit
     def _solve(self, data: GridData) -> tuple[Factorised, ExactTrees, Float[Array, ""]]:
@@ -85,39 +106,3 @@ class DyadicCART(ExactModel):
             )
         trees = self.tree_prior.condition(given_tree.gains(), data.n, self.basis.dense_levels)
         return given_tree, trees, given_tree.log_likelihood_of_full_tree + trees.log_ratio_to_full
-
-
-def place_on_grid(
-    y: Float[ArrayLike, " n"],
-    noise_scale: Float[ArrayLike, ""],
-    weights: Float[ArrayLike, " n"] | None = None,
-) -> tuple[GridData, Int[Array, " n"] | None]:
-    """Check the data, and put point i in the finest dyadic cell that holds i/n.
-
-    Returns the data on a power of two cells, of which the empty ones have weight 0, and the cell of
-    each point, or None if there is nothing to pad.
-    """
-    if np.ndim(y) != 1 or not 1 <= np.size(y) <= MOST_POINTS:
-        raise ValueError(
-            f"y must be a vector of 1 to {MOST_POINTS:,} values. Got shape {np.shape(y)}. "
-            "For several data sets, use jax.vmap."
-        )
-    if np.ndim(noise_scale):
-        raise ValueError("noise_scale must be one number. For noise that varies, give weights.")
-    require_positive(noise_scale, "noise_scale")
-    y = jnp.asarray(y, float)
-    n = len(y)
-    if weights is not None:
-        weights = jnp.asarray(weights, float)
-        if weights.shape != y.shape:
-            raise ValueError(f"weights must have the shape of y, {y.shape}. Got {weights.shape}.")
-        require(weights, lambda w: np.isfinite(w) & (w >= 0), "weights must be finite, at least 0.")
-        y = jnp.where(weights > 0, y, 0)
-    require(y, np.isfinite, "y must be finite. Give a missing point the weight 0.")
-
-    size, places = 2 ** heap.depth_for(n), None
-    if size != n:
-        places = jnp.asarray((np.arange(1, n + 1) * size - 1) // n, jnp.int32)
-        y = jnp.zeros(size).at[places].set(y)
-        weights = jnp.zeros(size).at[places].set(1 if weights is None else weights)
-    return GridData(y, jnp.asarray(noise_scale, float), weights, n), places

@@ -1,31 +1,30 @@
 """The posterior of the paper's model, whether its trees were summed out or sampled."""
 
 import functools
+from typing import TYPE_CHECKING
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxcart.bases.basis import Basis
-from jaxcart.models.coefficients.prior import GivenTree, GridData
-from jaxcart.posterior import Posterior
+from jaxcart.bands.wavelet_posterior import WaveletPosterior
+from jaxcart.models.coefficients.prior import GivenTree
 from jaxcart.trees import heap
 from jaxcart.trees.distribution import TreeDistribution
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-class TreePosterior(Posterior):
+
+class TreePosterior(WaveletPosterior):
     """A distribution of trees, and of f given each.
 
-    Arrays in heap order have one entry for each point of the grid, which is n rounded up to a power
-    of two. ``places`` says where the n points lie on it, unless they fill it.
+    Arrays in heap order have one entry for each cell of the grid: n rounded up to a power of two.
     """
 
     trees: TreeDistribution
     given_tree: GivenTree
-    basis: Basis
-    data: GridData
-    places: Int[Array, " n"] | None
 
     @property
     @jax.jit
@@ -35,16 +34,16 @@ class TreePosterior(Posterior):
 
     @jax.jit
     def mean(self) -> Float[Array, " n"]:
-        return self._at_points(self.given_tree.mean(self.trees))
+        return self.data.at_points(self.given_tree.mean(self.trees))
 
     @jax.jit
     def sd(self) -> Float[Array, " n"]:
-        return self._at_points(jnp.sqrt(self.given_tree.variance(self.trees)))
+        return self.data.at_points(jnp.sqrt(self.given_tree.variance(self.trees)))
 
     @functools.partial(jax.jit, static_argnames="num_samples")
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples n"]:
         def draw(keys: PRNGKeyArray) -> Float[Array, " n"]:
-            return self._at_points(self.given_tree.sample(keys[1], self.trees.sample(keys[0])))
+            return self.data.at_points(self.given_tree.sample(keys[1], self.trees.sample(keys[0])))
 
         return jax.vmap(draw)(jax.random.split(rng_key, (num_samples, 2)))
 
@@ -64,14 +63,33 @@ class TreePosterior(Posterior):
         """The tree of highest posterior probability."""
         return self._deepen(self.trees.most_probable_tree())
 
+    def plot_tree(self, tree: heap.Tree | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw a tree, the median tree unless given, above the partition that it makes."""
+        from jaxcart.plot.trees import draw_tree
+
+        return draw_tree(np.asarray(self.median_tree() if tree is None else tree), ax)
+
+    def plot_inclusion(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the inclusion probabilities by level and place."""
+        from jaxcart.plot.trees import draw_inclusion
+
+        return draw_inclusion(np.asarray(self.trees.inclusion_probabilities()), ax)
+
+    def _summary(self) -> str:
+        """The size of the data and of the trees, if this is one posterior with known values."""
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self))
+        if traced or self.data.y.ndim > 1:
+            return f", n = {self.data.n}"
+        return f", n = {self.data.n}, {self.inclusion_probabilities.sum():.1f} leaves on average"
+
     def _deepen(self, nodes: Array) -> Array:
         return heap.deepen(nodes, heap.depth_of(self.data.y))
-
-    def _at_points(self, values: Float[Array, " grid"]) -> Float[Array, " n"]:
-        return values if self.places is None else values[self.places]
 
 
 class DyadicPosterior(TreePosterior):
     """The exact posterior of a ``DyadicCART``. ``log_evidence`` is log p(y), with all constants."""
 
-    log_evidence: Float[Array, ""] = eqx.field(kw_only=True)
+    log_evidence: Float[Array, ""]
+
+    def __repr__(self) -> str:
+        return f"<exact posterior of a DyadicCART{self._summary()}>"

@@ -4,9 +4,13 @@ import abc
 from typing import ClassVar
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcart.trees import heap
+
+NUM_REPRESENTATIVES = 4000
 
 
 class TreeDistribution(eqx.Module):
@@ -34,6 +38,11 @@ class TreeDistribution(eqx.Module):
     def median_tree(self) -> Bool[Array, " nodes"]:
         """The nodes whose inclusion probability is at least one half (29)."""
         return self.inclusion_probabilities() >= 0.5
+
+    def representatives(self) -> tuple[heap.Tree, Float[Array, " trees"]]:
+        """Trees and weights to average over where no pass gives an expectation."""
+        keys = jax.random.split(jax.random.key(0), NUM_REPRESENTATIVES)
+        return jax.vmap(self.sample)(keys), jnp.full(len(keys), 1 / len(keys))
 
 
 class ExactTrees(TreeDistribution):

@@ -24,6 +24,11 @@ class TreePrior(eqx.Module):
     Some priors depend on the sample size ``n``, which is 2^depth unless given.
     """
 
+    @property
+    def semi_dense(self) -> bool:
+        """Whether the first levels are always full."""
+        return False
+
     @abc.abstractmethod
     def condition(self, gains: Float[Array, " nodes"], n: int, dense_levels: int = 0) -> ExactTrees:
         """The posterior given a gain for each node, on trees whose first levels all split."""
@@ -147,6 +152,10 @@ class SemiDense(TreePrior):
             raise TypeError(f"prior must be a tree prior such as GaltonWatson(). Got {self.prior}.")
         if self.levels is not None and (not isinstance(self.levels, int) or self.levels < 0):
             raise ValueError(f"levels must be a whole number, at least 0. Got {self.levels}.")
+
+    @property
+    def semi_dense(self) -> bool:
+        return self.levels != 0
 
     def condition(self, gains: Float[Array, " nodes"], n: int, dense_levels: int = 0) -> ExactTrees:
         return self.prior.condition(gains, n, self._levels(heap.depth_of(gains), n, dense_levels))

@@ -9,36 +9,15 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcart.bases.basis import Basis
 from jaxcart.bases.haar import Haar, path_variance
+from jaxcart.bases.weighted_haar import cell_statistics
 from jaxcart.checks import require_positive
-from jaxcart.models.coefficients.prior import CoefficientPrior, Factorised, GridData
+from jaxcart.grid import GridData
+from jaxcart.models.coefficients.prior import CoefficientPrior, Factorised
 from jaxcart.trees import heap
 from jaxcart.trees.distribution import TreeDistribution
 from jaxcart.trees.hyperparameter import as_leaf
 
 Cells = Float[Array, " 2*nodes"]
-
-
-def cell_statistics(
-    y: Float[Array, " grid"], precision: Float[Array, " grid"]
-) -> tuple[Cells, Cells, Float[Array, " nodes"]]:
-    """The precision and the weighted mean of every cell, and the z^2 between each one's halves.
-
-    Means are merged pairwise: raw sums of squares would lose everything in float32.
-    """
-    precisions, means, contrasts = [precision], [y], []
-    for _ in range(heap.depth_of(y)):
-        left, right = heap.siblings(precisions[-1])
-        left_mean, right_mean = heap.siblings(means[-1])
-        total = left + right
-        share, difference = right / jnp.where(total > 0, total, 1), right_mean - left_mean
-        precisions.append(total)
-        means.append(left_mean + share * difference)
-        contrasts.append(left * share * difference**2)
-    return (
-        heap.from_levels(precisions[::-1]),
-        heap.from_levels(means[::-1]),
-        heap.from_levels(contrasts[::-1], 0.0),
-    )
 
 
 class LeafHeights(Factorised):

@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxcart.bases.basis import Basis
 from jaxcart.bases.haar import Haar
 from jaxcart.checks import require_positive
+from jaxcart.grid import GridData
 from jaxcart.models.coefficients.heights import LeafHeights
-from jaxcart.models.coefficients.prior import CoefficientPrior, Factorised, GridData
+from jaxcart.models.coefficients.prior import CoefficientPrior, Factorised
 from jaxcart.trees import heap
 from jaxcart.trees.distribution import TreeDistribution
 from jaxcart.trees.hyperparameter import as_leaf

@@ -3,35 +3,11 @@
 import abc
 
 import equinox as eqx
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcart.bases.basis import Basis
+from jaxcart.grid import GridData
 from jaxcart.trees.distribution import TreeDistribution
-
-
-class GridData(eqx.Module):
-    """Observations on 2^L points, with noise of sd ``noise_scale / sqrt(weights)``.
-
-    ``weights`` is None when they are all 1. Where a weight is 0, y is 0. ``n`` is the number of
-    points before padding.
-    """
-
-    y: Float[Array, " grid"]
-    noise_scale: Float[Array, ""]
-    weights: Float[Array, " grid"] | None
-    n: int = eqx.field(static=True)
-
-    @property
-    def precision(self) -> Float[Array, " grid"]:
-        weights = jnp.ones_like(self.y) if self.weights is None else self.weights
-        return weights / self.noise_scale**2
-
-    def log_constant(self) -> Float[Array, ""]:
-        """The log likelihood of f = y."""
-        if self.weights is None:
-            return -len(self.y) / 2 * jnp.log(2 * jnp.pi * self.noise_scale**2)
-        return jnp.log(jnp.where(self.weights > 0, self.precision / (2 * jnp.pi), 1)).sum() / 2
 
 
 class GivenTree(eqx.Module):
