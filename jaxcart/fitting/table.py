@@ -1,0 +1,110 @@
+"""``fit`` for many covariates: bins the columns, sizes the chains and runs them."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxcart.fitting.observations import Observations
+from jaxcart.fitting.table_result import TableFit
+from jaxcart.kernels.rule_chains import run_chains
+from jaxcart.models.table import TableCART
+from jaxcart.trees import heap
+from jaxcart.trees.binning import MOST_CATEGORIES, Binning
+
+MOST_ROWS = 2**21
+MOST_ENTRIES = 2**27  # rows times columns
+MOST_CHAIN_ROWS = 2**25  # the chains' working memory
+MOST_CHAIN_NODES = 2**18  # the memory of their kept trees
+MOST_DRAWS = 100  # kept from each chain
+LEAST_ROWS_FOR_NOISE = 3
+
+
+def fit_table(
+    data: Observations, *, model: TableCART | None, max_depth: int | None, rng_key: PRNGKeyArray
+) -> TableFit:
+    """Fit one tree in all the covariates. ``max_depth``, if given, overrides the model's."""
+    model = TableCART() if model is None else model
+    if max_depth is not None:
+        model = dataclasses.replace(model, max_depth=max_depth)
+    seen = data.observed
+    num_rows = int(seen.sum())
+    size = _padded_size(num_rows)
+    num_chains = int(model.num_chains or (16 if size <= 2**14 else 8))
+    num_steps = int(model.num_steps or min(max(2**22 // size, 200), 2000))
+    _require_room(data, num_chains, model.depth(num_rows))
+
+    columns = [column.values for column in data.covariates]
+    counts = [len(column.categories) for column in data.covariates]
+    binning = Binning.of([values[seen] for values in columns], counts)
+    bins, units = binning.bins(columns), data.standard_units()
+    precision, noise_unit = _precision(data, units.scale)
+    padding = (0, size - num_rows)
+    target = model.target(
+        binning.space,
+        jax.device_put(np.pad(bins[seen], (padding, (0, 0)))),
+        np.pad(units.standardize(data.y[seen]), padding),
+        np.pad(precision, padding),
+        num_rows,
+    )
+
+    num_draws = min(num_steps // 2, MOST_DRAWS)
+    thinning = num_steps // 2 // num_draws
+    posterior = run_chains(
+        rng_key,
+        target,
+        data.noise_scale is None,
+        num_chains=num_chains,
+        num_draws=num_draws,
+        num_warmup=num_steps - thinning * num_draws,
+        thinning=thinning,
+    )
+    posterior = jax.block_until_ready(posterior.at(bins))
+    return TableFit(posterior, data, units, binning, num_steps, noise_unit)
+
+
+def _padded_size(num_rows: int) -> int:
+    """A power of two, to share compilations. In a large table the padding would cost more."""
+    size = 2 ** heap.depth_for(max(num_rows, 64))
+    grain = size if size <= 2**12 else size // 16
+    return -(-num_rows // grain) * grain
+
+
+def _precision(data: Observations, scale: float) -> tuple[np.ndarray, float]:
+    """Each observed row's precision in standard units, and the noise_scale that sigma = 1 means."""
+    weights = data.weights[data.observed]
+    relative = weights / weights.max()
+    if data.noise_scale is None:
+        # The prior on sigma is for a typical row, whatever the units of the weights.
+        return relative / relative.mean(), scale * np.sqrt(weights.max() * relative.mean())
+    # Noise finer than the rounding of y cannot be told from none, and would overflow.
+    resolution = np.finfo(jax.dtypes.canonicalize_dtype(float)).eps
+    sd = data.noise_scale / scale / np.sqrt(weights)
+    return np.maximum(sd, resolution) ** -2, data.noise_scale
+
+
+def _require_room(data: Observations, num_chains: int, depth: int) -> None:
+    num_rows, num_observed = data.y.size, int(data.observed.sum())
+    if num_rows > MOST_ROWS or num_rows * len(data.covariates) > MOST_ENTRIES:
+        raise ValueError(
+            f"x has {num_rows:,} rows of {len(data.covariates):,} columns, and a table may have "
+            f"{MOST_ROWS:,} rows and {MOST_ENTRIES:,} entries. Fit a random sample of the rows."
+        )
+    if num_observed < LEAST_ROWS_FOR_NOISE and data.noise_scale is None:
+        raise ValueError(
+            f"y has {num_observed} observed value(s), too few to estimate the noise. "
+            f"Give noise_scale, or at least {LEAST_ROWS_FOR_NOISE} values."
+        )
+    most_chains = min(MOST_CHAIN_ROWS // num_observed, MOST_CHAIN_NODES >> depth)
+    if num_chains > most_chains:
+        raise ValueError(
+            f"num_chains may be at most {most_chains} for {num_observed:,} rows and a max_depth "
+            f"of {depth}. Got {num_chains}. Run fewer chains for more steps."
+        )
+    for column in data.covariates:
+        if len(column.categories) > MOST_CATEGORIES:
+            raise ValueError(
+                f"x[{column.name!r}] has {len(column.categories):,} categories, and the limit is "
+                f"{MOST_CATEGORIES}. Merge the rare ones, or drop it if it is an identifier."
+            )

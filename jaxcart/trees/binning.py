@@ -1,0 +1,55 @@
+"""The candidate cuts of a table's columns, fixed once on the host in float64."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from jaxcart.trees.rules import NUM_BINS, NUM_CUTS, RuleSpace
+
+MOST_COLUMNS = 1024
+MOST_CATEGORIES = NUM_BINS
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Binning:
+    """Turns covariates into bins. A value's bin is the number of cuts below it."""
+
+    cuts: Float[np.ndarray, "variables cuts"]
+    num_categories: tuple[int, ...]  # 0 for an ordered variable
+
+    @classmethod
+    def of(cls, columns: Sequence[np.ndarray], num_categories: Sequence[int]) -> "Binning":
+        """Cuts evenly spaced in the rank of each column's distinct values.
+
+        A column with few values has several cuts in each gap, so predictions in a gap average over
+        where the jump may lie. A categorical column holds the codes 0, 1, ..., and keeps them.
+        """
+        if len(columns) > MOST_COLUMNS:
+            raise ValueError(
+                f"x has {len(columns):,} columns, and the limit is {MOST_COLUMNS:,}. "
+                "Drop some, or pass a column of labels in place of its indicator columns."
+            )
+        pairs = zip(columns, num_categories, strict=True)
+        cuts = [np.arange(NUM_CUTS) + 0.5 if count else _cuts(values) for values, count in pairs]
+        return cls(np.stack(cuts), tuple(num_categories))
+
+    @property
+    def space(self) -> RuleSpace:
+        return RuleSpace.of(self.num_categories)
+
+    def bins(self, columns: Sequence[np.ndarray]) -> UInt8[np.ndarray, "rows variables"]:
+        pairs = zip(self.cuts, columns, strict=True)
+        return np.stack([cuts.searchsorted(values).astype(np.uint8) for cuts, values in pairs], -1)
+
+
+def _cuts(values: np.ndarray) -> Float[np.ndarray, " cuts"]:
+    distinct = np.unique(values)
+    if len(distinct) == 1:
+        return np.full(NUM_CUTS, np.inf)  # the data say nothing of other values
+    rank = (np.arange(NUM_CUTS) + 0.5) * (len(distinct) - 1) / NUM_CUTS
+    below, share = distinct[rank.astype(int)], rank % 1
+    above = distinct[rank.astype(int) + 1]
+    # Rounding must not carry a cut onto the value above, which it would then fail to separate.
+    return np.clip((1 - share) * below + share * above, below, np.nextafter(above, below))
