@@ -11,7 +11,7 @@ from jaxcart.fitting.table_result import TableFit
 from jaxcart.kernels.rule_chains import run_chains
 from jaxcart.models.table import TableCART
 from jaxcart.trees import heap
-from jaxcart.trees.binning import MOST_CATEGORIES, Binning
+from jaxcart.trees.binning import Binning
 
 MOST_ROWS = 2**21
 MOST_ENTRIES = 2**27  # rows times columns
@@ -35,10 +35,8 @@ def fit_table(
     num_steps = int(model.num_steps or min(max(2**22 // size, 200), 2000))
     _require_room(data, num_chains, model.depth(num_rows))
 
-    columns = [column.values for column in data.covariates]
-    counts = [len(column.categories) for column in data.covariates]
-    binning = Binning.of([values[seen] for values in columns], counts)
-    bins, units = binning.bins(columns), data.standard_units()
+    binning = Binning.of([dataclasses.replace(c, values=c.values[seen]) for c in data.covariates])
+    bins, units = binning.bins(data.covariates), data.standard_units()
     precision, noise_unit = _precision(data, units.scale)
     padding = (0, size - num_rows)
     target = model.target(
@@ -102,9 +100,3 @@ def _require_room(data: Observations, num_chains: int, depth: int) -> None:
             f"num_chains may be at most {most_chains} for {num_observed:,} rows and a max_depth "
             f"of {depth}. Got {num_chains}. Run fewer chains for more steps."
         )
-    for column in data.covariates:
-        if len(column.categories) > MOST_CATEGORIES:
-            raise ValueError(
-                f"x[{column.name!r}] has {len(column.categories):,} categories, and the limit is "
-                f"{MOST_CATEGORIES}. Merge the rare ones, or drop it if it is an identifier."
-            )

@@ -104,7 +104,7 @@ class TableFit(Fit):
     def _at(self, points: tuple[Column, ...] | None) -> TablePosterior:
         if points is None:
             return self.posterior
-        return self.posterior.at(self.binning.bins([column.values for column in points]))
+        return self.posterior.at(self.binning.bins(points))
 
     def _scene(self, points: tuple[Column, ...]) -> RankedRows:
         y = self.data.y if points is self.data.covariates else None

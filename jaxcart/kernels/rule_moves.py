@@ -13,7 +13,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxcart.models.rule_target import RuleTarget, Subtrees
 from jaxcart.trees import heap, rearrangements
-from jaxcart.trees.rules import Rules, lookup
+from jaxcart.trees.rules import Rules, RuleSpace, lookup
 
 
 class RuleState(NamedTuple):
@@ -42,6 +42,19 @@ class MoveShares(NamedTuple):
 DEFAULT_SHARES = MoveShares()
 
 
+class Proposals(NamedTuple):
+    """For every node, either another rule or a rearrangement of the rules below it."""
+
+    changed: Rules
+    choices: Int[Array, " nodes"]
+
+    def apply(self, rules: Rules, level: Int[Array, ""]) -> Rules:
+        """The rules after every node of ``level`` has made its move."""
+        moving = heap.level_of(jnp.arange(len(rules))) == level
+        rules = jnp.where(moving[:, None], self.changed, rules)
+        return lookup(rules, rearrangements.sources(self.choices, level))
+
+
 def step(
     rng_key: PRNGKeyArray, state: RuleState, target: RuleTarget, shares: MoveShares = DEFAULT_SHARES
 ) -> tuple[RuleState, RuleInfo]:
@@ -59,11 +72,15 @@ def grow_and_prune(
     Also returns each row's finest cell and the nodes' statistics, which the other moves need.
     """
     rule_key, tree_key = jax.random.split(rng_key)
-    unused = target.space.sample(rule_key, len(state.tree))
-    rules = jnp.where(state.tree[:, None], state.rules, unused)
+    rules = redraw_unused(rule_key, state, target.space)
     cells = target.space.cells(rules, target.bins)
     subtrees = target.subtrees(cells)
     return RuleState(rules, target.sample_tree(tree_key, subtrees)), cells, subtrees
+
+
+def redraw_unused(rng_key: PRNGKeyArray, state: RuleState, space: RuleSpace) -> Rules:
+    """Given the tree, the rules that it does not use follow their prior."""
+    return jnp.where(state.tree[:, None], state.rules, space.sample(rng_key, len(state.tree)))
 
 
 def change_and_swap(
@@ -81,7 +98,7 @@ def change_and_swap(
     """
     size, depth = len(state.tree), heap.depth_of(state.tree)
     proposal_key, accept_key, tree_key = jax.random.split(rng_key, 3)
-    changed, choices = _propose(proposal_key, state.rules, target, shares)
+    proposals = propose(proposal_key, state.rules, target.space, shares)
     thresholds = -jax.random.exponential(accept_key, (size,))
     reached = heap.to_children(state.tree)[:size]
     with_data = reached & (subtrees.precision[:size] > 0)
@@ -91,8 +108,7 @@ def change_and_swap(
         carry: tuple[Rules, Subtrees], level: Array
     ) -> tuple[tuple[Rules, Subtrees], Int[Array, ""]]:
         rules, subtrees = carry
-        proposal = jnp.where((levels == level)[:, None], changed, rules)
-        proposal = lookup(proposal, rearrangements.sources(choices, level))
+        proposal = proposals.apply(rules, level)
         below = depth - level
         proposed = target.subtrees(
             target.space.descend(proposal, target.bins, cells >> below, below)
@@ -116,10 +132,10 @@ def change_and_swap(
     return state, RuleInfo(subtrees, with_data.sum(), num_accepted.sum())
 
 
-def _propose(
-    rng_key: PRNGKeyArray, rules: Rules, target: RuleTarget, shares: MoveShares
-) -> tuple[Rules, Int[Array, " nodes"]]:
-    """For every node, either another rule or a rearrangement of the rules below it."""
+def propose(
+    rng_key: PRNGKeyArray, rules: Rules, space: RuleSpace, shares: MoveShares = DEFAULT_SHARES
+) -> Proposals:
+    """A move for every node. Each is reversible under the prior of the rules."""
     move_key, change_key, nudge_key = jax.random.split(rng_key, 3)
     groups = (rearrangements.SWAPS, rearrangements.ROTATIONS, rearrangements.INSERTIONS)
     weights = [shares.change, shares.nudge]
@@ -131,6 +147,6 @@ def _propose(
     draw = jax.random.uniform(move_key, (len(rules),)) * limit
     move = (draw[:, None] > bounds[:-1]).sum(axis=1, dtype=jnp.int32)
 
-    changed = jnp.where((move == 0)[:, None], target.space.sample(change_key, len(rules)), rules)
-    changed = jnp.where((move == 1)[:, None], target.space.nudge(nudge_key, rules), changed)
-    return changed, jnp.maximum(move - 1, rearrangements.KEEP)
+    changed = jnp.where((move == 0)[:, None], space.sample(change_key, len(rules)), rules)
+    changed = jnp.where((move == 1)[:, None], space.nudge(nudge_key, rules), changed)
+    return Proposals(changed, jnp.maximum(move - 1, rearrangements.KEEP))

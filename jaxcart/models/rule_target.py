@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxcart.bases.weighted_haar import cell_statistics
 from jaxcart.trees import heap
-from jaxcart.trees.rules import Bins, RuleSpace, lookup
+from jaxcart.trees.rules import IN_RANGE, Bins, RuleSpace, lookup
 from jaxcart.trees.sum_product import sum_node
 
 Nodes = Float[Array, "*batch 2*nodes"]
@@ -21,7 +21,7 @@ def group_sums(
     """The sums of two columns over the rows of each group."""
     values = jnp.stack([first, second], axis=-1)
     zeros = jnp.zeros((size, 2), values.dtype)
-    sums = zeros.at[groups].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    sums = zeros.at[groups].add(values, **IN_RANGE)
     return sums[:, 0], sums[:, 1]
 
 
@@ -87,10 +87,16 @@ class RuleTarget(eqx.Module):
         log_if_split = self.log_split + jnp.add(*heap.siblings(subtrees.log_evidence))
         return sum_node(subtrees.log_as_leaf[: len(self.log_split)], log_if_split)
 
-    def sample_tree(self, rng_key: PRNGKeyArray, subtrees: Subtrees) -> heap.Tree:
-        """An exact draw of the tree given the rules."""
+    def log_likelihood(self, f: Float[Array, " rows"]) -> Float[Array, " rows"]:
+        """For each row, with the constant that ``Subtrees`` uses."""
+        return ((self.precision > 0) - self.precision * (self.y - f) ** 2) / 2
+
+    def sample_tree(
+        self, rng_key: PRNGKeyArray, subtrees: Subtrees, certain: heap.Tree | bool = False
+    ) -> heap.Tree:
+        """An exact draw of the tree given the rules, and given that the ``certain`` nodes split."""
         _, log_odds = self.from_children(subtrees)
-        return heap.trim(jax.random.bernoulli(rng_key, jax.nn.sigmoid(log_odds)))
+        return heap.trim(certain | jax.random.bernoulli(rng_key, jax.nn.sigmoid(log_odds)))
 
     def sample_heights(self, rng_key: PRNGKeyArray, subtrees: Subtrees) -> Nodes:
         """A draw of the height that each node has if it is a leaf."""
@@ -100,15 +106,21 @@ class RuleTarget(eqx.Module):
     def finest(self, cells: Int[Array, " rows"]) -> tuple[Array, Array, Array]:
         """The precision, mean and misfit of each cell.
 
-        For float32's sake a second pass sums only terms that average zero: the residuals, which
-        correct the mean, and their squares less 1.
+        A long float32 sum of like terms drifts. So each pass measures y from a better centre than
+        the last, and the final one sums only terms that average zero.
         """
         size, weight = len(self.log_split), self.precision
         cells = cells - size
-        precision, total = group_sums(cells, size, weight, weight * self.y)
-        mean = weighted_mean(total, precision)
-        residual = self.y - lookup(mean, cells)
+        lowest = jnp.full(size, jnp.inf, self.y.dtype)
+        lowest = lowest.at[cells].min(jnp.where(weight > 0, self.y, jnp.inf), **IN_RANGE)
+        centre = jnp.where(lowest < jnp.inf, lowest, 0)
+
+        residual = self.y - lookup(centre, cells)
+        precision, total = group_sums(cells, size, weight, weight * residual)
+        centre += weighted_mean(total, precision)
+
+        residual = self.y - lookup(centre, cells)
         excess = weight * residual**2 - (weight > 0)
         drift, misfit = group_sums(cells, size, weight * residual, excess)
         correction = weighted_mean(drift, precision)
-        return precision, mean + correction, misfit - drift * correction
+        return precision, centre + correction, misfit - drift * correction

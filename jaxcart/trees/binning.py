@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -12,6 +13,17 @@ MOST_COLUMNS = 1024
 MOST_CATEGORIES = NUM_BINS
 
 
+class Variable(Protocol):
+    """A column as the host has read it. An ordered one has no categories."""
+
+    @property
+    def values(self) -> np.ndarray: ...
+    @property
+    def name(self) -> str | None: ...
+    @property
+    def categories(self) -> tuple[Any, ...]: ...
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Binning:
     """Turns covariates into bins. A value's bin is the number of cuts below it."""
@@ -20,7 +32,7 @@ class Binning:
     num_categories: tuple[int, ...]  # 0 for an ordered variable
 
     @classmethod
-    def of(cls, columns: Sequence[np.ndarray], num_categories: Sequence[int]) -> "Binning":
+    def of(cls, columns: Sequence[Variable]) -> "Binning":
         """Cuts evenly spaced in the rank of each column's distinct values.
 
         A column with few values has several cuts in each gap, so predictions in a gap average over
@@ -31,21 +43,27 @@ class Binning:
                 f"x has {len(columns):,} columns, and the limit is {MOST_COLUMNS:,}. "
                 "Drop some, or pass a column of labels in place of its indicator columns."
             )
-        pairs = zip(columns, num_categories, strict=True)
-        cuts = [np.arange(NUM_CUTS) + 0.5 if count else _cuts(values) for values, count in pairs]
-        return cls(np.stack(cuts), tuple(num_categories))
+        cuts = np.stack([_cuts(column) for column in columns])
+        return cls(cuts, tuple(len(column.categories) for column in columns))
 
     @property
     def space(self) -> RuleSpace:
         return RuleSpace.of(self.num_categories)
 
-    def bins(self, columns: Sequence[np.ndarray]) -> UInt8[np.ndarray, "rows variables"]:
+    def bins(self, columns: Sequence[Variable]) -> UInt8[np.ndarray, "rows variables"]:
         pairs = zip(self.cuts, columns, strict=True)
-        return np.stack([cuts.searchsorted(values).astype(np.uint8) for cuts, values in pairs], -1)
+        return np.stack([cuts.searchsorted(c.values).astype(np.uint8) for cuts, c in pairs], -1)
 
 
-def _cuts(values: np.ndarray) -> Float[np.ndarray, " cuts"]:
-    distinct = np.unique(values)
+def _cuts(column: Variable) -> Float[np.ndarray, " cuts"]:
+    if len(column.categories) > MOST_CATEGORIES:
+        raise ValueError(
+            f"x[{column.name!r}] has {len(column.categories):,} categories, and the limit is "
+            f"{MOST_CATEGORIES}. Merge the rare ones, or drop it if it is an identifier."
+        )
+    if column.categories:
+        return np.arange(NUM_CUTS) + 0.5
+    distinct = np.unique(column.values)
     if len(distinct) == 1:
         return np.full(NUM_CUTS, np.inf)  # the data say nothing of other values
     rank = (np.arange(NUM_CUTS) + 0.5) * (len(distinct) - 1) / NUM_CUTS

@@ -5,6 +5,8 @@ a variable, a cut, and words whose bits mark a subset of categories. A row of da
 bin is above the cut or, for a categorical variable, if its category is in the subset.
 """
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -16,14 +18,16 @@ NUM_BINS = 256
 NUM_CUTS = NUM_BINS - 1
 VARIABLE, CUT, SUBSET = 0, 1, slice(2, None)
 _WORD = 32
+# Indices here are in range by construction, and checking them would slow every pass over the rows.
+IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 Rules = Int[Array, "*batch nodes fields"]
 Bins = UInt8[Array, "rows variables"]
 
 
 def lookup(table: Array, index: Array) -> Array:
-    """``table[index]`` for indices in range. Checking them would double the cost of routing."""
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    """``table[index]`` for indices in range."""
+    return table.at[index].get(**IN_RANGE)
 
 
 class RuleSpace(eqx.Module):

@@ -82,7 +82,7 @@ def test_chains_from_a_stump_reach_the_posterior_and_keep_their_invariants(exact
         check_invariants(*state, TARGET)
 
 
-@pytest.mark.parametrize(("jump", "noise"), [(0.0, 1.0), (1.0, 1e-3)])
+@pytest.mark.parametrize(("jump", "noise"), [(0.0, 1.0), (1.0, 1e-3), (1.0, 3e-4)])
 def test_float32_finds_the_odds_of_a_split_among_half_a_million_rows(jump, noise):
     rng = np.random.default_rng(0)
     bins = rng.integers(256, size=(2**19, 2), dtype=np.uint8)

@@ -5,6 +5,7 @@ import pytest
 from rule_trees import members
 from scipy.stats import chisquare
 
+from jaxcart.fitting.columns import Column
 from jaxcart.trees import rearrangements
 from jaxcart.trees.binning import Binning
 from jaxcart.trees.rules import NUM_CUTS, RuleSpace
@@ -62,14 +63,14 @@ def test_a_rotation_of_cuts_on_one_variable_keeps_the_leaves():
     ],
 )
 def test_up_to_256_distinct_values_get_a_bin_each(values):
-    bins = Binning.of([values], [0]).bins([values])[:, 0].astype(int)
+    bins = Binning.of([Column(values)]).bins([Column(values)])[:, 0].astype(int)
     assert (np.diff(bins) > 0).all()
     assert (bins[0], bins[-1]) == (0, NUM_CUTS)
 
 
 def test_bins_are_quantiles_and_a_constant_column_never_splits():
-    skewed = np.exp(np.random.default_rng(0).normal(size=25_500))
-    binning = Binning.of([skewed, np.ones(25_500)], [0, 0])
+    skewed = Column(np.exp(np.random.default_rng(0).normal(size=25_500)))
+    binning = Binning.of([skewed, Column(np.ones(25_500))])
     bins = binning.bins([skewed, skewed])
     assert np.abs(np.bincount(bins[:, 0])[1:-1] - 100).max() <= 1
     assert not bins[:, 1].any()
