@@ -1,0 +1,203 @@
+"""Updates of one tree over sorted sites, all built on the exact pass for Gaussian data."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxcart.kernels import grow_prune, moves
+from jaxcart.models.pooled import Node, PooledTrees
+from jaxcart.ppl import layout
+from jaxcart.ppl.dependence import Form
+from jaxcart.ppl.layout import Heights
+from jaxcart.ppl.likelihood import Likelihood, Values, WorkingData
+from jaxcart.ppl.term import Effort, Scalar, Tree
+from jaxcart.trees import heap
+
+_SUBTREE_STEPS = {Form.SEPARABLE: 4, Form.COUPLED: 16}
+_GROW_PRUNE_STEPS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class ExactTree:
+    """The posterior of one tree on the unshifted grid, given Gaussian data."""
+
+    trees: PooledTrees
+    nodes: Node
+    num_sites: int
+
+    @classmethod
+    def of(cls, trees: PooledTrees, num_sites: int) -> "ExactTree":
+        return cls(trees, trees.nodes(), num_sites)
+
+    def split_log_odds(self) -> Values:
+        """Of the node that cuts just left of each site."""
+        return self.nodes.split_log_odds[self._cells(layout.node_heights(self.num_sites))]
+
+    def log_evidence(self, heights: Heights, stays_leaf: Bool[Array, " sites"]) -> Values:
+        """Of the cell around each site, as one leaf or else with its subtree summed out."""
+        cells = self._cells(heights)
+        as_leaf = self.nodes.leaf.log_evidence[cells]
+        return jnp.where(stays_leaf, as_leaf, self.nodes.log_evidence[cells])
+
+    def draw(self, rng_key: PRNGKeyArray, current: Heights, ceiling: Int[Array, ""] | int) -> Tree:
+        """A new tree that agrees with the ``current`` one on all splits above ``ceiling``."""
+        tree_key, leaf_key = jax.random.split(rng_key)
+        drawn = jax.random.bernoulli(tree_key, jax.nn.sigmoid(self.split_log_odds()))
+        free = layout.node_heights(self.num_sites) <= ceiling
+        return self.fill(leaf_key, layout.grow(jnp.where(free, drawn, layout.starts_cell(current))))
+
+    def draw_whole(self, rng_key: PRNGKeyArray) -> Tree:
+        unused = jnp.zeros(self.num_sites, jnp.int32)
+        return self.draw(rng_key, unused, heap.depth_for(self.num_sites))
+
+    def fill(self, rng_key: PRNGKeyArray, heights: Heights) -> Tree:
+        """Conjugate coefficients for the given leaves."""
+        cells = self._cells(heights)
+        leaves = jax.tree.map(lambda field: field[cells], self.nodes.leaf)
+        return layout.pack(heights, leaves.sample(rng_key))
+
+    def _cells(self, heights: Heights) -> Int[Array, " sites"]:
+        return self.trees.grids.cell(0, heights, jnp.arange(self.num_sites))
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """A prior that is conjugate to Gaussian data, times any likelihood of f at the sites."""
+
+    condition: Callable[[WorkingData], ExactTree]
+    likelihood: Likelihood
+    at_sites: Callable[[Tree], Values]
+    scale: Scalar
+
+    def update(self, rng_key: PRNGKeyArray, tree: Tree, effort: Effort) -> tuple[Tree, Scalar]:
+        if self.likelihood.form is Form.GAUSSIAN:
+            return self._update_whole(rng_key, tree, effort)
+        if effort.moves == "grow_prune":
+            raise ValueError(
+                'moves="grow_prune" needs independent Gaussian noise around a linear function of '
+                "f. Leave moves at its default for this model."
+            )
+        num_steps = effort.num_steps or _SUBTREE_STEPS[self.likelihood.form]
+        ceiling_key, rng_key = jax.random.split(rng_key)
+        # Stratified, so that every sweep tries both large subtrees and small ones.
+        shares = (jnp.arange(num_steps)[::-1] + jax.random.uniform(ceiling_key)) / num_steps
+        ceilings = (shares * (heap.depth_for(tree.shape[1]) + 1)).astype(jnp.int32)
+        tree, accepted = jax.lax.scan(
+            lambda tree, step: self._update_subtrees(step[0], tree, step[1], effort.settling),
+            tree,
+            (jax.random.split(rng_key, num_steps), ceilings),
+        )
+        return tree, accepted.mean()
+
+    def _update_whole(
+        self, rng_key: PRNGKeyArray, tree: Tree, effort: Effort
+    ) -> tuple[Tree, Scalar]:
+        tree_key, leaf_key, accept_key = jax.random.split(rng_key, 3)
+        f = self.at_sites(tree)
+        data, added = self.likelihood.gaussian(f, self.scale)
+        posterior = self.condition(data)
+        if effort.moves == "redraw":
+            new, rate = posterior.draw_whole(tree_key), jnp.ones((), f.dtype)
+        else:
+            steps = effort.num_steps or _GROW_PRUNE_STEPS
+            heights, rate = _grow_and_prune(tree_key, posterior, layout.heights_of(tree), steps)
+            new = posterior.fill(leaf_key, heights)
+        # This is exactly zero unless a factor is linear or convex in f.
+        log_ratio = (added * (self.at_sites(new) ** 2 - f**2)).sum() / 2
+        accepted = -jax.random.exponential(accept_key) <= log_ratio
+        return jnp.where(accepted, new, tree), rate * accepted
+
+    def _update_subtrees(
+        self, rng_key: PRNGKeyArray, tree: Tree, ceiling: Int[Array, ""], settling: Array
+    ) -> tuple[Tree, Scalar]:
+        """Propose anew every subtree of height ``ceiling``, and the coefficients of higher leaves.
+
+        One proposal for the whole tree would be refused once it has dozens of leaves, so each of
+        these blocks is accepted alone, on an estimate of its share of the likelihood. A second
+        test on the exact total then removes the error of those estimates.
+        """
+        draw_key, pick_key, block_key, total_key = jax.random.split(rng_key, 4)
+        heights = layout.heights_of(tree)
+        block_heights = jnp.maximum(heights, ceiling)
+        block, starts_block = layout.first_sites(block_heights), layout.starts_cell(block_heights)
+        separable = self.likelihood.form is Form.SEPARABLE
+        # Blocks of a coupled likelihood are not independent, so only one may move.
+        moving = separable | (block == jax.random.choice(pick_key, block))
+
+        def visit(tree: Tree, is_current: Array) -> tuple[Tree, Any]:
+            f = self.at_sites(tree)
+            data = self.likelihood.approximate(f, self.scale)
+            posterior = self.condition(data)
+            log_evidence = posterior.log_evidence(block_heights, heights > ceiling)
+            proposal = jax.lax.cond(
+                is_current,
+                lambda: jnp.where(moving, posterior.draw(draw_key, heights, ceiling), tree),
+                lambda: tree,
+            )
+            return proposal, (f, data, jnp.where(starts_block, log_evidence, 0))
+
+        # The current tree and then the proposal, in a scan so that the pass compiles once.
+        proposal, (f, data, log_evidence) = jax.lax.scan(visit, tree, jnp.array([True, False]))
+        forward, backward = data.log_kernel(f[::-1]) - log_evidence
+        if separable:
+            change = self.likelihood.change_by_point(*f)
+        else:
+            change = starts_block * self._change(*f)
+
+        def by_block(values: Values) -> Values:
+            return jax.ops.segment_sum(values, block, len(block), indices_are_sorted=True)[block]
+
+        threshold = -jax.random.exponential(block_key, block.shape)[block]
+        # Far from the posterior the reverse proposal is hopeless, so at first any gain will do.
+        accepted = moving & (
+            (threshold < by_block(change + backward - forward))
+            | (settling & (by_block(change) > 0))
+        )
+        if separable:
+            error = self._change(f[0], jnp.where(accepted, f[1], f[0])) - change.sum(where=accepted)
+            accepted &= jnp.where(
+                settling, jnp.isfinite(error), -jax.random.exponential(total_key) < error
+            )
+        rate = accepted.mean(where=moving & starts_block, dtype=tree.dtype)
+        return jnp.where(accepted, proposal, tree), rate
+
+    def _change(self, start: Values, end: Values) -> Scalar:
+        before, after = jax.lax.map(self.likelihood.log_density, jnp.stack([start, end]))
+        return after - before
+
+
+def _grow_and_prune(
+    rng_key: PRNGKeyArray, posterior: ExactTree, heights: Heights, num_steps: int
+) -> tuple[Heights, Scalar]:
+    cuts = _cuts_in_heap_order(len(heights))
+    log_odds = jnp.where(cuts > 0, posterior.split_log_odds()[cuts], -jnp.inf)
+    # A split trades one stop for two, so this is the node's gain plus its prior log odds.
+    left, right = heap.siblings(jax.nn.log_sigmoid(-log_odds))
+    internal = cuts[: len(left)]
+    target = moves.FactorisedTarget(log_odds[: len(left)] + left + right)
+    start = moves.init((layout.starts_cell(heights)[internal] & (internal > 0)).at[0].set(True))
+    state, info = jax.lax.scan(
+        lambda state, key: grow_prune.step(key, state, target),
+        start,
+        jax.random.split(rng_key, num_steps),
+    )
+    splits = jnp.zeros(len(heights), bool).at[internal].set(state.tree)
+    return layout.grow(splits), info.accepted.mean(dtype=log_odds.dtype)
+
+
+def _cuts_in_heap_order(num_sites: int) -> Int[np.ndarray, " nodes"]:
+    """The site right of each node's cut, or 0 if it has none, skipping cells that pass down."""
+    first, stop, levels = np.array([0]), np.array([num_sites]), [np.array([0])]
+    for _ in range(max(heap.depth_for(num_sites), 1) + 1):
+        half = (1 << np.frexp(np.maximum(stop - first - 1, 0))[1]) // 2
+        levels.append(np.where(half > 0, first + half, 0))
+        first, stop = (
+            np.stack(ends, axis=-1).ravel()
+            for ends in ((first, first + half), (first + half, stop))
+        )
+    return np.concatenate(levels)
