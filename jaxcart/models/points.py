@@ -1,0 +1,59 @@
+"""Points in a few dimensions, each in one bin of a lattice over the unit cube."""
+
+import math
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+PerPoint = Float[Array, " points"]
+PerBin = Float[Array, "*bins"]
+
+
+class Points(eqx.Module):
+    """Where f is observed or wanted. Results take the shape ``shape``.
+
+    ``doubt`` is a variance that is added to that of f, for points far from all data.
+    """
+
+    edges: tuple[Float[Array, " edges"], ...]
+    coordinates: Float[Array, "d points"]
+    bin: Int[Array, " points"]  # flat
+    doubt: Float[Array, " points"]
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    @classmethod
+    def on_grid(cls, shape: tuple[int, ...], max_depth: int | None = None) -> "Points":
+        """The centres of an array's pixels. Each axis is halved at most ``max_depth`` times."""
+        sides = [pixels_per_bin(size, max_depth) for size in shape]
+        edges = tuple(
+            jnp.asarray(np.append(np.arange(0, size, side), size) / size, float)
+            for size, side in zip(shape, sides, strict=True)
+        )
+        pixels = jnp.indices(shape, jnp.int32).reshape(len(shape), -1)
+        coordinates = (pixels.astype(float) + 0.5) / jnp.array(shape, float)[:, None]
+        places = [index // side for index, side in zip(pixels, sides, strict=True)]
+        bins = jnp.ravel_multi_index(places, [len(along) - 1 for along in edges], mode="clip")
+        return cls(edges, coordinates, bins, jnp.zeros(math.prod(shape)), shape)
+
+    @property
+    def bins(self) -> tuple[int, ...]:
+        return tuple(len(along) - 1 for along in self.edges)
+
+    def bin_totals(self, values: Float[Array, " points"]) -> Float[Array, "*bins"]:
+        return jnp.zeros(math.prod(self.bins)).at[self.bin].add(values).reshape(self.bins)
+
+    def read(self, field: Float[Array, "*bins"]) -> Float[Array, " points"]:
+        """Each point's entry of an array over the bins."""
+        return field.ravel()[self.bin]
+
+    def offsets(self) -> Float[Array, "d points"]:
+        """From the centre of its bin to each point."""
+        places = jnp.unravel_index(self.bin, self.bins)
+        centers = [(along[:-1] + along[1:]) / 2 for along in self.edges]
+        return self.coordinates - jnp.stack([c[i] for c, i in zip(centers, places, strict=True)])
+
+
+def pixels_per_bin(size: int, max_depth: int | None) -> int:
+    return 1 if max_depth is None else 2 ** max((size - 1).bit_length() - max_depth, 0)

@@ -1,0 +1,170 @@
+"""The default model in a few dimensions: planar leaves, chosen axes and pooled shifted grids."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxcart.bands.band import Band, Promise
+from jaxcart.checks import require
+from jaxcart.models.box_posterior import BoxPosterior, BoxTrees
+from jaxcart.models.lattice import LatticeModel
+from jaxcart.models.leaves.planar import PlanarLeaf
+from jaxcart.models.points import PerPoint, Points
+from jaxcart.models.surface_detail import Detail, faint_detail
+from jaxcart.models.surface_noise import LEAST_NOISE, fit_with_noise
+from jaxcart.posterior import Posterior
+from jaxcart.trees.graph import LevelPrior
+from jaxcart.trees.hyperparameter import as_leaf
+from jaxcart.trees.lattice import Lattice
+from jaxcart.trees.priors import GaltonWatson
+
+# Scales are in units of the sd of y.
+_LEAF = PlanarLeaf(height_scale=1.0, rise_scales=(0.0, 0.3, 2.0))
+
+
+class SurfacePosterior(Posterior):
+    """The pooled trees' f plus its faint detail, in the units of the data."""
+
+    trees: BoxPosterior
+    detail: Detail
+    noise_variance: Float[Array, "*bins"]  # for a point of weight ``unit_weight``
+    unit_weight: Float[Array, ""]
+    noise_dof: Float[Array, ""]
+    leverage: Float[Array, ""]  # the mean variance of f over that of the noise
+    loc: Float[Array, ""]
+    scale: Float[Array, ""]
+
+    def at(self, points: Points) -> "SurfacePosterior":
+        """The same posterior at other points of the same lattice."""
+        return dataclasses.replace(self, trees=self.trees.at(points))
+
+    @jax.jit
+    def mean(self) -> Float[Array, "*points"]:
+        mean = self.trees.moments()[0] + self.trees.points.read(self.detail.mean)
+        return self.loc + self._restore(mean)
+
+    @jax.jit
+    def sd(self) -> Float[Array, "*points"]:
+        return self._restore(jnp.sqrt(self._variance()))
+
+    @jax.jit
+    def noise_scale(self) -> Float[Array, "*points"]:
+        """The sd of the noise in an observation of weight 1 at each point, given or estimated."""
+        variance = self.trees.points.read(self.noise_variance)
+        return self._restore(jnp.sqrt(variance * self.unit_weight))
+
+    @functools.partial(jax.jit, static_argnums=2)
+    def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples *points"]:
+        points = self.trees.points
+
+        def extras(key: PRNGKeyArray) -> Array:
+            detail_key, doubt_key = jax.random.split(key)
+            doubt = jnp.sqrt(points.doubt) * jax.random.normal(doubt_key)
+            return self._restore(points.read(self.detail.sample(detail_key)) + doubt)
+
+        tree_key, key = jax.random.split(rng_key)
+        draws = self.loc + self.scale * self.trees.sample(tree_key, num_samples)
+        return draws + jax.lax.map(extras, jax.random.split(key, num_samples))
+
+    @jax.jit
+    def _half_width(self, level: float) -> Float[Array, "*points"]:
+        count = jnp.maximum((self.trees.data.weight > 0).sum(), 16).astype(self.scale.dtype)
+        z = -jax.scipy.special.ndtri((1 - level) / (2 * count))
+        nu = jnp.maximum(self.noise_dof, 3)
+        z = jnp.sqrt(nu * jnp.expm1(z**2 * (nu - 1.5) / (nu - 1) ** 2))
+        floor = 0.5 * self.leverage * self.trees.points.read(self.noise_variance)
+        return self._restore(z * jnp.sqrt(self._variance() + floor))
+
+    def default_band(self, level: float) -> Band:
+        center, half = self.mean(), self._half_width(level)
+        return Band(center - half, center, center + half, level, "band", Promise.MEASURED)
+
+    def _variance(self) -> PerPoint:
+        points = self.trees.points
+        return self.trees.moments()[1] + points.read(self.detail.variance) + points.doubt
+
+    def _restore(self, values: PerPoint) -> Float[Array, "*points"]:
+        return (self.scale * values).reshape(self.trees.points.shape)
+
+
+class SurfaceCART(LatticeModel):
+    """Trees that halve one axis at a time, with planes in their leaves, pooled over shifted grids.
+
+    Each grid's posterior is exact. Their equal-weight pool shows the bias that a single grid
+    hides, and gives a band that is measured to cover. The priors follow the scale of y.
+
+    Args:
+        split_probability: the prior probability that a node splits, at any level.
+        num_shifts: the number of grids along each axis, a power of two. All their combinations
+            are pooled. The default is 8 in one or two dimensions, 4 in three, and 2 beyond.
+        max_depth: an axis has at most 2^max_depth bins.
+    """
+
+    split_probability: Any = eqx.field(default=0.5, converter=as_leaf)
+    num_shifts: int | None = eqx.field(default=None, static=True)
+    max_depth: int | None = eqx.field(default=None, static=True)
+
+    def __check_init__(self) -> None:
+        message = "split_probability must lie between 0 and 1."
+        require(self.split_probability, lambda v: (v > 0) & (v < 1), message)
+        if self.num_shifts not in (None, 1, 2, 4, 8, 16, 32):
+            raise ValueError(f"num_shifts must be 1, 2, 4, 8, 16 or 32. Got {self.num_shifts}.")
+
+    def lattice(self, bins: tuple[int, ...]) -> Lattice:
+        default = 2 ** min(max(5 - len(bins), 1), 3)
+        return Lattice(bins, int(self.num_shifts or default), "one")
+
+    def posterior(
+        self,
+        y: Float[ArrayLike, "*grid"],
+        noise_scale: Float[ArrayLike, ""] | None = None,
+        *,
+        weights: Float[ArrayLike, "*grid"] | None = None,
+    ) -> SurfacePosterior:
+        """The posterior of f, given y = f + noise of sd ``noise_scale / sqrt(weights)``.
+
+        ``y`` has any shape, and a pixel of weight 0 is missing. Without ``noise_scale`` the noise
+        is estimated, and may vary. It is pure under ``jit`` and ``vmap``.
+        """
+        return self._on_grid(y, noise_scale, weights)
+
+    @jax.jit
+    def condition(
+        self, points: Points, y: PerPoint, weights: PerPoint, noise_scale: Any
+    ) -> SurfacePosterior:
+        """To estimate the noise, it needs the points in an order that keeps neighbours together."""
+        unit_weight = weights.sum() / (weights > 0).sum().astype(y.dtype)
+        weights = weights / unit_weight
+        loc, scale = _location_and_scale(y, weights)
+        if noise_scale is not None:
+            noise_scale = noise_scale / jnp.sqrt(unit_weight)
+            scale = jnp.maximum(scale, noise_scale)
+        scale = jnp.where(scale > 0, scale, 1)
+        y = jnp.where(weights > 0, (y - loc) / scale, 0)
+
+        lattice = self.lattice(points.bins)
+        prior = LevelPrior.of(GaltonWatson(alpha=self.split_probability, beta=0), 1, len(y))
+        prior = jax.tree.map(lambda p: p.repeat(lattice.depth + 1), prior)
+        model = BoxTrees(lattice, prior, jax.tree.map(jnp.asarray, _LEAF), borrow=True)
+        if noise_scale is None:
+            trees, variance, dof = fit_with_noise(model, points, y, weights)
+        else:
+            variance = jnp.full(points.bins, jnp.maximum(noise_scale / scale, LEAST_NOISE) ** 2)
+            trees, dof = model.condition(points, y, weights / points.read(variance)), jnp.array(1e9)
+
+        precision = weights / points.read(variance)
+        mean, spread = trees.moments()
+        detail = faint_detail(points, y - mean, precision, spread)
+        leverage = (precision * spread).sum() / weights.sum()
+        return SurfacePosterior(trees, detail, variance, unit_weight, dof, leverage, loc, scale)
+
+
+def _location_and_scale(y: PerPoint, weights: PerPoint) -> tuple[Array, Array]:
+    share, anchor = weights / weights.sum(), y[weights.argmax()]
+    loc = anchor + (share * (y - anchor)).sum()  # exact when y is constant
+    return loc, jnp.sqrt((share * (y - loc) ** 2).sum())
