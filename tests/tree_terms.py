@@ -3,9 +3,8 @@
 import itertools
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size
-
 from dense_trees import edges_around, partitions
+from numpyro.diagnostics import effective_sample_size
 
 # Five points fill no heap, so some cells pass straight down. Two of them have tied rows.
 POINTS = np.array([0.0, 0.3, 1.0, 1.4, 2.5])

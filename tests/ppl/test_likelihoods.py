@@ -8,10 +8,10 @@ import pytest
 from numpyro.infer import MCMC
 from scipy import stats
 from scipy.special import softmax
+from tree_terms import POINTS, SITE, X, assert_mean, num_leaves, prior_draws
 
 import jaxcart as jc
 from jaxcart.ppl import likelihood
-from tree_terms import POINTS, SITE, X, assert_mean, num_leaves, prior_draws
 
 PARTITION = jc.Partition(X)
 Y = np.array([1.5, -1.0, -0.4, 2.5, 0.3, -0.9, -2.0])
