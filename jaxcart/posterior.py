@@ -34,7 +34,7 @@ class Posterior(eqx.Module):
         """The band that was measured to cover for this posterior, if there is one."""
         return None
 
-    def band(self, level: float = 0.95, *, method: str | None = None, **options: Any) -> Band:
+    def band(self, level: float = 0.95, *, method: str | None = None, **options: Any) -> Any:
         """A set meant to hold the whole of f at once.
 
         With no ``method`` this is the band that was measured to cover. A posterior that has none

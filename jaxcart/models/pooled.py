@@ -141,7 +141,7 @@ class PooledTrees(eqx.Module):
         grid_key, walk_key = jax.random.split(rng_key)
         grid = jax.random.randint(grid_key, (num_samples,), 0, grids.num_grids)
         heights = jnp.arange(grids.num_heights)[:, None]
-        num_sites = (self.sites.widths > 0).sum()
+        num_sites = self.sites.size
         log_split = jax.nn.log_sigmoid(nodes.split_log_odds)
         dtype = log_split.dtype
 

@@ -1,7 +1,7 @@
 """Where the distinct values of one covariate lie, in a form that survives float32."""
 
 import equinox as eqx
-import numpy as np
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxcart.bands.band import AnyArray
@@ -20,23 +20,29 @@ class Sites(eqx.Module):
     position: Float[AnyArray, " capacity"]  # of the point in its interval, from -1 to 1
 
     @classmethod
-    def at(cls, x: Float[np.ndarray, " sites"], capacity: int) -> "Sites":
-        """The sites at sorted, distinct x. This runs on the host, in float64."""
-        gaps = np.diff(x) / (x[-1] - x[0]) if len(x) > 1 else np.ones(1)
+    def at(cls, x: Float[AnyArray, " sites"], capacity: int) -> "Sites":
+        """The sites at sorted x: on the host in float64 for a NumPy array, traced for JAX's."""
+        xp = x.__array_namespace__()
+        gaps = xp.diff(x) / (x[-1] - x[0]) if len(x) > 1 else xp.ones(1)
         # The floor keeps a site from turning into padding when float32 underflows.
-        gaps = np.maximum(gaps, 1e-30)
-        before = np.concatenate([gaps[:1], gaps])[: len(x)] / 2
-        after = np.concatenate([gaps, gaps[-1:]])[: len(x)] / 2
-        fields = np.zeros((4, capacity))
+        gaps = xp.maximum(gaps, 1e-30)
+        before = xp.concat([gaps[:1], gaps])[: len(x)] / 2
+        after = xp.concat([gaps, gaps[-1:]])[: len(x)] / 2
         widths = before + after
-        starts = np.cumsum(widths) - widths
-        coarse = starts.astype(np.float32)
-        fields[:, : len(x)] = coarse, starts - coarse, widths, (before - after) / widths
+        starts = xp.cumsum(widths) - widths
+        coarse = starts.astype(xp.float32)
+        fields = xp.stack([coarse, starts - coarse, widths, (before - after) / widths])
+        fields = xp.concat([fields, xp.zeros((4, capacity - len(x)))], axis=1)
         return cls(fields[:2], fields[2], fields[3])
 
     @property
     def capacity(self) -> int:
         return self.widths.shape[-1]
+
+    @property
+    def size(self) -> Int[Array, ""]:
+        """The number of sites that are not padding."""
+        return jnp.count_nonzero(self.widths)
 
     def distance(self, first: Int[Array, "..."], site: Int[Array, "..."]) -> Float[Array, "..."]:
         """From the left end of site ``first`` to the point of ``site``."""

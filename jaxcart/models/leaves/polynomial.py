@@ -166,15 +166,16 @@ class PolynomialLeaf(Leaf):
         # Each degree is scored against the highest allowed, whose term then cannot underflow.
         lost = [jnp.where(a, score**2 / 2, 0) for a, score in zip(allowed, scores, strict=True)]
         barred = _total(jnp.where(a, 0, s**2) for a, s in zip(allowed, scores, strict=True))
-        ratios = (before[0] * phi[-1] for before, phi in zip(prior.rows, basis, strict=True))
-        occam = list(itertools.accumulate(ratios, operator.mul))
+        ratios = [before[0] * phi[-1] for before, phi in zip(prior.rows, basis, strict=True)]
+        occam = list(itertools.accumulate(ratios[1:], operator.mul, initial=1))
         terms = [
             weights[j] * occam[j] * jnp.exp(-_total(lost[j + 1 :])) for j in range(len(scores) - 1)
         ]
         terms.append(weights[-1] * occam[-1])
         total = _total(terms)
 
-        log_evidence = jnp.log(total / _total(weights)) - (fit.residual + barred) / 2
+        log_evidence = jnp.log(total / _total(weights)) + jnp.log(ratios[0])
+        log_evidence -= (fit.residual + barred) / 2
         chances = tuple(term / total for term in terms)
         return PolynomialPosterior(log_evidence, chances, basis, scores)
 

@@ -1,0 +1,98 @@
+"""The result of the default curve model, and its band."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxcart import running
+from jaxcart.bands import pooled
+from jaxcart.bands.band import Band, Promise
+from jaxcart.models.leaves.polynomial import PolynomialLeaf
+from jaxcart.models.pooled import PooledTrees
+from jaxcart.models.sites import Sites
+from jaxcart.posterior import Posterior
+
+PerSite = Float[Array, " sites"]
+Scalar = Float[Array, ""]
+
+
+class Pass(NamedTuple):
+    """The moments from one exact pass, and all that went into it, in standard units."""
+
+    mean: PerSite
+    variance: PerSite
+    y: PerSite
+    precision: PerSite
+    nominal_precision: PerSite  # before outliers were weighted down
+    noise_variance: PerSite  # of a row of average weight
+    leaf: PolynomialLeaf
+    freedom: Scalar  # of the noise estimate
+    is_robust: Bool[Array, ""]
+
+    @classmethod
+    def blank(cls, capacity: int, num_degrees: int) -> "Pass":
+        leaf = PolynomialLeaf(jnp.ones(num_degrees), jnp.ones(num_degrees))
+        ones = jnp.ones(capacity)
+        return cls(ones, ones, ones, ones, ones, ones, leaf, ones[0], jnp.array(False))
+
+    def half_width(self, level: Scalar, sites: Sites) -> PerSite:
+        # Beside a jump the pool's spread can exceed that of the site's own data, which is enough.
+        variance = jnp.minimum(self.variance, 1 / self.precision)
+        spread = pooled.spread(variance, self.nominal_precision, sites.size)
+        return pooled.multiplier(level, sites.size, self.freedom) * spread
+
+
+class CurvePosterior(Posterior):
+    """The pool of exact posteriors at the sites, given the noise and prior that were learnt."""
+
+    last: Pass
+    last_gaussian: Pass  # the same, unless the noise turned out to have heavy tails
+    may_be_outlier: Bool[Array, " sites"]
+    sites: Sites
+    split_log_odds: Float[Array, "*heights"]
+    loc: Scalar
+    scale: Scalar
+    mean_weight: Scalar
+    num_grids: int = eqx.field(static=True)
+
+    @jax.jit
+    def mean(self) -> PerSite:
+        return self.loc + self.scale * self.last.mean
+
+    @jax.jit
+    def sd(self) -> PerSite:
+        return self.scale * jnp.sqrt(self.last.variance)
+
+    @jax.jit
+    def noise_scale(self) -> PerSite:
+        """The noise sd of a row of weight 1; under heavy tails, its Student-t scale."""
+        return self.scale * jnp.sqrt(self.last.noise_variance * self.mean_weight)
+
+    @eqx.filter_jit
+    def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples sites"]:
+        last = self.last
+        statistics = last.leaf.summarize(last.y, last.precision, self.sites.position)
+        trees = PooledTrees(last.leaf, statistics, self.sites, self.split_log_odds, self.num_grids)
+        return self.loc + self.scale * trees.sample(rng_key, num_samples)
+
+    def default_band(self, level: float) -> Band:
+        return Band(*self._edges(level), level, "simultaneous band", Promise.MEASURED)
+
+    @jax.jit
+    def _edges(self, level: Scalar) -> tuple[PerSite, PerSite, PerSite]:
+        """A far point may be an outlier or a spike in f, so the band holds both readings."""
+        passes = jax.tree.map(lambda *both: jnp.stack(both), self.last, self.last_gaussian)
+        half_width = jax.vmap(Pass.half_width, (0, None, None))(passes, level, self.sites)
+        size = jnp.abs(self.loc / self.scale) / 16 + 1 + jnp.abs(passes.mean)
+        half_width += 32 * jnp.finfo(size.dtype).eps * size  # the rounding in the passes
+        lower, upper = (passes.mean - half_width).min(0), (passes.mean + half_width).max(0)
+
+        def without_spikes(edge: PerSite) -> PerSite:
+            return jnp.where(self.may_be_outlier, running.median_of_3(edge, self.sites.size), edge)
+
+        lower = jnp.minimum(lower, without_spikes(lower))
+        upper = jnp.maximum(upper, without_spikes(upper))
+        return self.loc + self.scale * lower, self.mean(), self.loc + self.scale * upper

@@ -1,0 +1,137 @@
+"""One setting of a study as a traced computation: simulate, fit, and score."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt
+
+from jaxcart.bands.band import AnyArray
+from jaxcart.models import dispatch
+from jaxcart.posterior import Posterior
+from jaxcart.study.laws import Law
+
+
+class Scores(NamedTuple):
+    """The results of replicates. A number that is not finite marks a failure."""
+
+    covered: Bool[AnyArray, "*replicates bands"]
+    width: Float[AnyArray, "*replicates bands"]
+    sup_error: Float[AnyArray, "*replicates"]
+    rmse: Float[AnyArray, "*replicates"]
+    converged: Bool[AnyArray, "*replicates"]
+
+
+class NamedBand(eqx.Module):
+    """``posterior.band``, as a pytree, so that equal requests share a compilation."""
+
+    level: float
+    method: str | None = eqx.field(static=True)
+
+    def __call__(self, posterior: Posterior) -> Any:
+        return posterior.band(self.level, method=self.method)
+
+
+class Experiment(eqx.Module):
+    """On a fixed design ``truth`` and ``noise_scale`` are arrays, so signals share a compilation.
+
+    On a random design they are functions of x, or numbers.
+    """
+
+    key_data: UInt[AnyArray, " words"]
+    model: dispatch.Model
+    bands: tuple[Callable[[Posterior], Any], ...]
+    truth: Any
+    noise_scale: Any
+    noise: Law
+    observe: Callable[[PRNGKeyArray, Array], Array] | None  # draws y, if it is not f plus noise
+    design: Law | None
+    shape: tuple[int, ...] = eqx.field(static=True)
+    known_noise: bool = eqx.field(static=True)
+
+    def replicate(self, index: Int[Array, ""]) -> Scores:
+        """The data depend on the key and the index alone."""
+        key = jax.random.fold_in(jax.random.wrap_key_data(self.key_data), index)
+        design_key, noise_key, fit_key = jax.random.split(key, 3)
+        model, f, scale = self.model, self.truth, self.noise_scale
+        if self.design is not None:
+            x = jnp.sort(self.design(design_key, self.shape))
+            model, f = dispatch.AtPoints.of(model, x), f(x)
+            scale = scale(x) if callable(scale) else scale
+
+        if self.observe is None:
+            y = f + scale * self.noise(noise_key, self.shape)
+        else:
+            y = self.observe(noise_key, f)
+        told, weights = None, None
+        if self.known_noise:
+            told, weights = (1.0, scale**-2) if jnp.ndim(scale) else (scale, None)
+        posterior = dispatch.on_grid(model, y, told, weights, fit_key)
+
+        sets = [band(posterior) for band in self.bands]
+        error = posterior.mean() - f
+        return Scores(
+            covered=jnp.stack([jnp.all(each.contains(f)) for each in sets]),
+            width=jnp.stack([jnp.mean(each.width) for each in sets]),
+            sup_error=jnp.abs(error).max(),
+            rmse=jnp.sqrt(jnp.mean(error**2)),
+            converged=jnp.asarray(getattr(posterior, "converged", True)),
+        )
+
+
+def run_chunk(
+    experiment: Experiment, indices: Int[np.ndarray, " some"], chunk_size: int, batch_size: int
+) -> Scores:
+    """Score up to ``chunk_size`` replicates on all local devices, with one compilation."""
+    devices = tuple(jax.local_devices())
+    stride = len(devices) * batch_size
+    padded = np.resize(indices, (-(-chunk_size // stride), len(devices), batch_size))
+    num_batches = np.asarray(-(-len(indices) // stride))
+    scores = _run(experiment, padded, num_batches, devices)
+    return Scores(
+        *(np.reshape(s, (-1, *s.shape[3:]))[: len(indices)] for s in jax.device_get(scores))
+    )
+
+
+@eqx.filter_jit
+def _run(
+    experiment: Experiment,
+    indices: Int[Array, "batches devices batch"],
+    num_batches: Int[Array, ""],
+    devices: tuple[Any, ...],
+) -> Scores:
+    arrays, rest = eqx.partition(experiment, eqx.is_array)
+    by_device = PartitionSpec(None, "devices")
+
+    @functools.partial(
+        jax.shard_map,
+        mesh=Mesh(np.array(devices), ("devices",)),
+        in_specs=(PartitionSpec(), by_device, PartitionSpec()),
+        out_specs=by_device,
+        check_vma=False,  # replicates exchange nothing, and the models' loops know of no mesh
+    )
+    def on_device(arrays: Any, indices: Array, num_batches: Array) -> Scores:
+        replicate = eqx.combine(arrays, rest).replicate
+
+        @jax.jit
+        def score(batch: Int[Array, " batch"]) -> Scores:
+            if len(batch) == 1:  # vmap would turn the fit's early exits into masked work
+                return jax.tree.map(lambda s: s[None], replicate(batch[0]))
+            return jax.vmap(replicate)(batch)
+
+        def step(i: Array, scores: Scores) -> Scores:
+            return jax.tree.map(
+                lambda all_, new: all_.at[i, 0].set(new), scores, score(indices[i, 0])
+            )
+
+        shapes = score.eval_shape(indices[0, 0])
+        blank = jax.tree.map(lambda s: jnp.zeros((len(indices), 1, *s.shape), s.dtype), shapes)
+        # The count is traced, so a short last chunk costs neither a compilation nor idle work.
+        return jax.lax.fori_loop(0, num_batches, step, blank)
+
+    return on_device(arrays, indices, num_batches)
