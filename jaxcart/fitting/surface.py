@@ -22,10 +22,12 @@ from jaxcart.posterior import Posterior
 Sites = Float[np.ndarray, "d sites"]
 
 LEAST_POINTS_FOR_NOISE = 8
+_NEGLIGIBLE_NOISE = 1e-9  # in standard units; the precision of much less would overflow
 _MOST_SCATTERED_BINS = 2**18
+_OWN_BIN_SHARE = 0.7  # sites in clusters or along a curve need a finer lattice to reach this
 # The doubt at a point reaches the sd of y once it is this far from the data, beyond their usual
 # spacing, as a fraction of their range.
-_GAP_OF_FULL_DOUBT = 0.25
+_GAP_OF_FULL_DOUBT = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,13 +43,18 @@ class Frame:
 
     @classmethod
     def of_sites(cls, x: Sites, max_depth: int | None) -> "Frame":
-        """Bins hold equal numbers of an axis's distinct values, and outnumber the sites."""
-        ndim, distinct = len(x), [np.unique(along) for along in x]
-        num_sites = np.unique(x, axis=1).shape[1]
-        depth = int(np.ceil(np.log2(4 * num_sites) / ndim))
-        depth = min(max(depth, 8 // ndim), int(np.log2(_MOST_SCATTERED_BINS)) // ndim)
-        most = 2 ** (depth if max_depth is None else min(depth, max_depth))
-        return cls(tuple(_quantile_edges(values, most) for values in distinct))
+        """Bins hold equal numbers of an axis's distinct values, and most sites get their own."""
+        sites = np.unique(x, axis=1)
+        (ndim, num_sites), distinct = sites.shape, [np.unique(along) for along in sites]
+        deepest = int(np.log2(_MOST_SCATTERED_BINS)) // ndim
+        deepest = deepest if max_depth is None else min(deepest, max_depth)
+        first = max(int(np.ceil(np.log2(4 * num_sites) / ndim)), 8 // ndim)
+        for depth in range(min(first, deepest), deepest + 1):
+            frame = cls(tuple(_quantile_edges(values, 2**depth) for values in distinct))
+            occupied = np.unique(np.ravel_multi_index(frame.places(sites), frame.bins))
+            if len(occupied) >= _OWN_BIN_SHARE * num_sites:
+                break
+        return frame
 
     @property
     def bins(self) -> tuple[int, ...]:
@@ -125,14 +132,14 @@ class SurfaceFit(Fit):
     on_grid: bool
     noise: SurfacePosterior | None  # the fit that estimated the noise, if it was not given
 
-    def noise_scale(self, x: Any = None) -> Float[np.ndarray, "*points"]:
-        """The sd of the noise in an observation of weight 1, as given or as estimated."""
-        columns, shape = self._read(x)
+    @property
+    def noise_scale(self) -> Float[np.ndarray, "*rows"]:
+        """The noise sd at each row, were its weight 1."""
         if self.noise is None:
-            return np.full(shape, self.data.noise_scale)
-        scales = np.asarray(self.noise.at(self._points(columns)).noise_scale(), np.float64)
+            return np.full(self.data.shape, self.data.noise_scale)
+        scales = np.asarray(self.noise.at(self._training_points).noise_scale(), np.float64)
         in_units = self.units.scale * np.sqrt(self.data.weights.max())
-        return in_units * scales[: int(np.prod(shape))].reshape(shape)
+        return in_units * scales[: self.data.y.size].reshape(self.data.shape)
 
     def _at(self, points: tuple[Column, ...] | None) -> Posterior:
         posterior = self.posterior.at(self._points(points))  # type: ignore[attr-defined]
@@ -176,7 +183,7 @@ class SurfaceFit(Fit):
     def _summary(self) -> list[str]:
         lattice = self.model.lattice(self.frame.bins)
         grids = lattice.num_shifts ** len(lattice.bins)
-        low, high = np.quantile(self.noise_scale().ravel()[self.data.observed], [0, 1])
+        low, high = np.quantile(self.noise_scale.ravel()[self.data.observed], [0, 1])
         noise = f"{low:.3g}" if high <= 1.001 * low else f"from {low:.3g} to {high:.3g}"
         return [
             type(self.model).__name__,
@@ -210,7 +217,9 @@ def fit_surface(
     else:
         frame = Frame.of_sites(x[:, data.observed], model.max_depth)
         model.require_room(frame.bins)
-        order = _neighbours_together(frame, x, y)
+        if data.noise_scale is None:
+            weights = _without_copies(x, y, weights)
+        order = _neighbours_together(frame, x)
         points = _padded_points(frame, x[:, order], np.zeros(len(y)))
         y, weights = (np.pad(v[order], (0, len(points.bin) - len(order))) for v in (y, weights))
 
@@ -218,7 +227,7 @@ def fit_surface(
     noise: SurfacePosterior | None = None
     posterior: Posterior
     if data.noise_scale is not None:
-        noise_scale = data.noise_scale / units.scale / np.sqrt(heaviest)
+        noise_scale = max(data.noise_scale / units.scale / np.sqrt(heaviest), _NEGLIGIBLE_NOISE)
         posterior = model.condition(points, *values, noise_scale)
     elif isinstance(model, SurfaceCART):
         posterior = noise = model.condition(points, *values, None)
@@ -248,7 +257,17 @@ def _quantile_edges(values: Float[np.ndarray, " distinct"], most_bins: int) -> n
     return np.concatenate([values[:1] - margin, inner, values[-1:] + margin])
 
 
-def _neighbours_together(frame: Frame, x: Sites, y: np.ndarray) -> Int[np.ndarray, " rows"]:
+def _without_copies(x: Sites, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Tied rows that never differ are copies, not a sign of no noise. One takes the weight."""
+    rows = np.flatnonzero(weights)
+    _, first, site = np.unique(x[:, rows], axis=1, return_index=True, return_inverse=True)
+    keeper = rows[first[site.ravel()]]
+    if len(first) < LEAST_POINTS_FOR_NOISE or (y[rows] != y[keeper]).any():
+        return weights
+    return np.bincount(keeper, weights[rows], len(y))
+
+
+def _neighbours_together(frame: Frame, x: Sites) -> Int[np.ndarray, " rows"]:
     """An order that runs along narrow strips of the last axis."""
     strips = [place // 2 for place in frame.places(x)[:-1]]
     return np.lexsort([x[0], x[-1], *strips])

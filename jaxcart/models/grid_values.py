@@ -27,6 +27,10 @@ def read_grid_values(
         require(weights, lambda w: np.isfinite(w) & (w >= 0), "weights must be finite, at least 0.")
         y = jnp.where(weights > 0, y, 0)
     require(y, np.isfinite, "y must be finite. Give a missing point the weight 0.")
+    # The models square y and divide by the noise variance, and both must stay in range.
+    squares = (1 + y**2) * weights / jnp.square(1.0 if noise_scale is None else noise_scale)
+    message = "y over its noise is too large to square: rescale y and noise_scale, or call fit."
+    require(squares, lambda v: v < jnp.finfo(y.dtype).max ** 0.8, message)
     return y, weights
 
 

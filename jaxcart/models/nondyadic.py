@@ -61,13 +61,13 @@ class NonDyadicPosterior(Posterior):
     def jumps(self, size: float | None = None) -> Jumps:
         """The probability that f jumps by more than ``size`` after each point, and the main jumps.
 
-        The default size is the sd of the fitted f, kept between 0.5 and 3 times that of the noise.
+        The default size is the sd of the fitted f, kept between 0.5 and 2 times that of the noise.
         This runs on the host, outside ``jit``.
         """
         y, precision, mean = (np.asarray(a, float) for a in (self.y, self.precision, self.loc))
         if size is None:
             noise = np.median(precision[precision > 0]) ** -0.5
-            size = float(np.clip(mean.std(), noise / 2, 3 * noise))
+            size = float(np.clip(mean.std(), noise / 2, 2 * noise))
         require_size(size)
         rise, fall = Steps.of(self.trees, self.height, self.height_variance).beyond(size)
         changes = find_changes(y, precision, rise, fall, size)
@@ -115,11 +115,7 @@ class NonDyadicCART(ExactModel):
 
         A point of weight 0 is missing. It is pure under ``jit``, ``vmap`` and ``grad``.
         """
-        if np.ndim(y) != 1 or not 1 <= np.size(y) <= MOST_POINTS:
-            raise ValueError(
-                f"y must be a vector of 1 to {MOST_POINTS:,} values. Got shape {np.shape(y)}. "
-                "For more, average neighbouring values and pass their counts as weights."
-            )
+        require_length(np.shape(y))
         y, weights = read_grid_values(y, noise_scale, weights)
         return self._solve(
             balanced_cells(len(y), self.balance, self.max_depth), y, weights / noise_scale**2
@@ -143,6 +139,14 @@ class NonDyadicCART(ExactModel):
             y=y,
             precision=precision,
             log_evidence=log_constant(precision) + trees.log_root_totals[0],
+        )
+
+
+def require_length(shape: tuple[int, ...]) -> None:
+    if len(shape) != 1 or not 1 <= shape[0] <= MOST_POINTS:
+        raise ValueError(
+            f"y must be a vector with values at 1 to {MOST_POINTS:,} places. Got shape {shape}. "
+            "For more, average neighbouring values and pass their counts as weights."
         )
 
 

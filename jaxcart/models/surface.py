@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import equinox as eqx
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcart.bands.band import Band, Promise
+from jaxcart.bands.pooled import multiplier
 from jaxcart.checks import require
 from jaxcart.models.box_posterior import BoxPosterior, BoxTrees
 from jaxcart.models.lattice import LatticeModel
@@ -25,6 +27,8 @@ from jaxcart.trees.priors import GaltonWatson
 
 # Scales are in units of the sd of y.
 _LEAF = PlanarLeaf(height_scale=1.0, rise_scales=(0.0, 0.3, 2.0))
+# The band allows for features too weak to show with this share of the typical variance of f.
+_ALLOWANCE = 0.5
 
 
 class SurfacePosterior(Posterior):
@@ -38,6 +42,7 @@ class SurfacePosterior(Posterior):
     leverage: Float[Array, ""]  # the mean variance of f over that of the noise
     loc: Float[Array, ""]
     scale: Float[Array, ""]
+    has_measured_band: bool = eqx.field(static=True)
 
     def at(self, points: Points) -> "SurfacePosterior":
         """The same posterior at other points of the same lattice."""
@@ -74,13 +79,13 @@ class SurfacePosterior(Posterior):
     @jax.jit
     def _half_width(self, level: float) -> Float[Array, "*points"]:
         count = jnp.maximum((self.trees.data.weight > 0).sum(), 16).astype(self.scale.dtype)
-        z = -jax.scipy.special.ndtri((1 - level) / (2 * count))
-        nu = jnp.maximum(self.noise_dof, 3)
-        z = jnp.sqrt(nu * jnp.expm1(z**2 * (nu - 1.5) / (nu - 1) ** 2))
-        floor = 0.5 * self.leverage * self.trees.points.read(self.noise_variance)
+        z = multiplier(level, count, self.noise_dof)
+        floor = _ALLOWANCE * self.leverage * self.trees.points.read(self.noise_variance)
         return self._restore(z * jnp.sqrt(self._variance() + floor))
 
-    def default_band(self, level: float) -> Band:
+    def default_band(self, level: float) -> Band | None:
+        if not self.has_measured_band:
+            return None
         center, half = self.mean(), self._half_width(level)
         return Band(center - half, center, center + half, level, "band", Promise.MEASURED)
 
@@ -103,6 +108,9 @@ class SurfaceCART(LatticeModel):
         num_shifts: the number of grids along each axis, a power of two. All their combinations
             are pooled. The default is 8 in one or two dimensions, 4 in three, and 2 beyond.
         max_depth: an axis has at most 2^max_depth bins.
+
+    There is a default band in two and three dimensions, unless ``num_shifts`` is lowered or
+    ``max_depth`` merges points.
     """
 
     split_probability: Any = eqx.field(default=0.5, converter=as_leaf)
@@ -116,8 +124,7 @@ class SurfaceCART(LatticeModel):
             raise ValueError(f"num_shifts must be 1, 2, 4, 8, 16 or 32. Got {self.num_shifts}.")
 
     def lattice(self, bins: tuple[int, ...]) -> Lattice:
-        default = 2 ** min(max(5 - len(bins), 1), 3)
-        return Lattice(bins, int(self.num_shifts or default), "one")
+        return Lattice(bins, int(self.num_shifts or _default_shifts(len(bins))), "one")
 
     def posterior(
         self,
@@ -155,13 +162,29 @@ class SurfaceCART(LatticeModel):
             trees, variance, dof = fit_with_noise(model, points, y, weights)
         else:
             variance = jnp.full(points.bins, jnp.maximum(noise_scale / scale, LEAST_NOISE) ** 2)
-            trees, dof = model.condition(points, y, weights / points.read(variance)), jnp.array(1e9)
+            trees, dof = (
+                model.condition(points, y, weights / points.read(variance)),
+                jnp.array(jnp.inf),
+            )
 
         precision = weights / points.read(variance)
         mean, spread = trees.moments()
         detail = faint_detail(points, y - mean, precision, spread)
         leverage = (precision * spread).sum() / weights.sum()
-        return SurfacePosterior(trees, detail, variance, unit_weight, dof, leverage, loc, scale)
+        fields = trees, detail, variance, unit_weight, dof, leverage, loc, scale
+        return SurfacePosterior(*fields, self._has_measured_band(points))
+
+    def _has_measured_band(self, points: Points) -> bool:
+        """Fewer grids hide some of the bias, and bins that ``max_depth`` has merged hide more."""
+        ndim = len(points.bins)
+        at_limit = self.max_depth is not None and max(points.bins) > 2 ** (self.max_depth - 1)
+        merged = at_limit and math.prod(points.bins) < len(points.bin)
+        enough = self.lattice(points.bins).num_shifts >= _default_shifts(ndim)
+        return ndim in (2, 3) and enough and not merged
+
+
+def _default_shifts(ndim: int) -> int:
+    return 2 ** min(max(5 - ndim, 1), 3)
 
 
 def _location_and_scale(y: PerPoint, weights: PerPoint) -> tuple[Array, Array]:

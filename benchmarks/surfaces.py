@@ -1,0 +1,87 @@
+"""Measures the exact models of surfaces: python benchmarks/surfaces.py {denoise,coverage,scaling}.
+
+``denoise`` needs scikit-image.
+"""
+
+import argparse
+import resource
+import time
+
+import jax
+import numpy as np
+import pywt
+
+import jaxcart as jc
+
+SURFACES = {
+    "smooth": lambda u, v, *w: np.sin(2 * np.pi * u) * np.cos(2 * np.pi * v) + sum(w),
+    "disc": lambda u, v, *w: 1.0 * (np.linalg.norm([u - 0.5, v - 0.45, *w], axis=0) < 0.3),
+    "ridge": lambda u, v, *w: np.exp(-(((u - 0.8 * v - 0.1) / 0.05) ** 2) / 2),
+}
+
+
+def denoise(_):
+    from skimage.restoration import cycle_spin, denoise_wavelet
+
+    methods = {
+        "jaxcart": lambda y: jc.fit_grid(y).mean(),
+        "wavelets": lambda y: cycle_spin(y, denoise_wavelet, max_shifts=3, workers=1),
+    }
+    jc.fit_grid(np.zeros((512, 512))).mean()
+    for name in ("ascent", "camera", "aero"):
+        f = getattr(pywt.data, name)().astype(float)
+        f = (f - f.min()) / np.ptp(f)
+        y = f + 0.1 * np.random.default_rng(0).normal(size=f.shape)
+        for method, run in methods.items():
+            start = time.process_time()
+            psnr = -10 * np.log10(np.mean((run(y) - f) ** 2))
+            print(f"{name:7} {method:9} {psnr:.2f} dB {time.process_time() - start:.2f} CPU s")
+    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
+
+
+def coverage(replicates):
+    rng = np.random.default_rng(0)
+    designs = {
+        "64 x 64": lambda: (np.indices((64, 64)) + 1) / 64,
+        "2000 in 2-D": lambda: rng.random((2, 2000)),
+        "200 in 2-D": lambda: rng.random((2, 200)),
+        "1000 in 3-D": lambda: rng.random((3, 1000)),
+    }
+    for design, draw in designs.items():
+        for name, surface in SURFACES.items():
+            results = []
+            for _ in range(replicates):
+                x = draw()
+                f = surface(*x)
+                f *= 3 / f.std()
+                y = f + rng.normal(size=f.shape)
+                band = (jc.fit_grid(y) if y.ndim > 1 else jc.fit(x.T, y)).band()
+                results.append(
+                    [band.contains(f), band.width.mean(), np.mean((band.center - f) ** 2)]
+                )
+            covered, width, error = np.mean(results, axis=0)
+            line = f"coverage {covered:.2f} width {width:.2f} RMSE {error**0.5:.2f}"
+            print(f"{design:12} {name:7} {line}", flush=True)
+
+
+def scaling(_):
+    for model in (jc.TensorCART(), jc.AxisCART(), jc.SurfaceCART()):
+        for side in (160, 506):
+            y = jax.random.normal(jax.random.key(0), (side, side))
+            fit = jax.jit(lambda y, model=model: model.posterior(y, 1.0).sd()).lower(y).compile()
+            seconds = []
+            for _ in range(4):
+                start = time.process_time()
+                fit(y).block_until_ready()
+                seconds.append(time.process_time() - start)
+            memory = fit.memory_analysis().temp_size_in_bytes / 2**20
+            print(f"{type(model).__name__:11} {side}^2 {min(seconds):.3f} CPU s {memory:.0f} MiB")
+
+
+if __name__ == "__main__":
+    studies = {study.__name__: study for study in (denoise, coverage, scaling)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("--replicates", type=int, default=100)
+    arguments = parser.parse_args()
+    studies[arguments.study](arguments.replicates)
