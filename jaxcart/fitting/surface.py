@@ -7,72 +7,24 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcart.bands.band import Band
 from jaxcart.fitting.columns import Column
 from jaxcart.fitting.observations import Observations
 from jaxcart.fitting.result import Fit
 from jaxcart.models.curve import capacity_for
+from jaxcart.models.frame import Frame, Sites
 from jaxcart.models.lattice import LatticeModel
-from jaxcart.models.points import Points, pixels_per_bin
+from jaxcart.models.points import Points
 from jaxcart.models.surface import SurfaceCART, SurfacePosterior
 from jaxcart.posterior import Posterior
 
-Sites = Float[np.ndarray, "d sites"]
-
 LEAST_POINTS_FOR_NOISE = 8
 _NEGLIGIBLE_NOISE = 1e-9  # in standard units; the precision of much less would overflow
-_MOST_SCATTERED_BINS = 2**18
-_OWN_BIN_SHARE = 0.7  # sites in clusters or along a curve need a finer lattice to reach this
 # The doubt at a point reaches the sd of y once it is this far from the data, beyond their usual
 # spacing, as a fraction of their range.
 _GAP_OF_FULL_DOUBT = 0.5
-
-
-@dataclasses.dataclass(frozen=True)
-class Frame:
-    """Maps the caller's coordinates to the unit cube and its bins, in float64."""
-
-    edges: tuple[np.ndarray, ...]
-
-    @classmethod
-    def of_pixels(cls, shape: tuple[int, ...], max_depth: int | None) -> "Frame":
-        starts = (np.arange(0, size, pixels_per_bin(size, max_depth)) for size in shape)
-        return cls(tuple(np.append(s, size) - 0.5 for s, size in zip(starts, shape, strict=True)))
-
-    @classmethod
-    def of_sites(cls, x: Sites, max_depth: int | None) -> "Frame":
-        """Bins hold equal numbers of an axis's distinct values, and most sites get their own."""
-        sites = np.unique(x, axis=1)
-        (ndim, num_sites), distinct = sites.shape, [np.unique(along) for along in sites]
-        deepest = int(np.log2(_MOST_SCATTERED_BINS)) // ndim
-        deepest = deepest if max_depth is None else min(deepest, max_depth)
-        first = max(int(np.ceil(np.log2(4 * num_sites) / ndim)), 8 // ndim)
-        for depth in range(min(first, deepest), deepest + 1):
-            frame = cls(tuple(_quantile_edges(values, 2**depth) for values in distinct))
-            occupied = np.unique(np.ravel_multi_index(frame.places(sites), frame.bins))
-            if len(occupied) >= _OWN_BIN_SHARE * num_sites:
-                break
-        return frame
-
-    @property
-    def bins(self) -> tuple[int, ...]:
-        return tuple(len(along) - 1 for along in self.edges)
-
-    def scaled(self, x: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """The middle edge goes to 0, where float32 is finest, in case outliers set the range."""
-        pairs = zip(x, self.edges, strict=True)
-        return [np.clip((v - e[len(e) // 2]) / (e[-1] - e[0]), -1e6, 1e6) for v, e in pairs]
-
-    def places(self, x: Sites) -> list[Int[np.ndarray, " sites"]]:
-        return [np.searchsorted(e[1:-1], v) for v, e in zip(x, self.edges, strict=True)]
-
-    def points(self, x: Sites, doubt: Float[np.ndarray, " sites"]) -> Points:
-        bins = np.ravel_multi_index(self.places(x), self.bins).astype(np.int32)
-        edges, coordinates = tuple(self.scaled(self.edges)), np.stack(self.scaled(list(x)))
-        arrays = jax.device_put((edges, coordinates, bins, doubt))
-        return Points(*arrays, shape=bins.shape)  # type: ignore[misc]
 
 
 class _Unpadded(Posterior):
@@ -213,15 +165,17 @@ def fit_surface(
     if on_grid:
         frame = Frame.of_pixels(data.shape, model.max_depth)
         model.require_room(frame.bins)
-        points = frame.points(x, np.zeros(len(y)))
+        points = frame.points(x)
     else:
         frame = Frame.of_sites(x[:, data.observed], model.max_depth)
         model.require_room(frame.bins)
         if data.noise_scale is None:
             weights = _without_copies(x, y, weights)
-        order = _neighbours_together(frame, x)
-        points = _padded_points(frame, x[:, order], np.zeros(len(y)))
-        y, weights = (np.pad(v[order], (0, len(points.bin) - len(order))) for v in (y, weights))
+        order = frame.neighbours_together(x)
+        # The paper's priors depend on n, so their points cannot be padded.
+        size = capacity_for(len(y)) if isinstance(model, SurfaceCART) else len(y)
+        points = frame.points(np.pad(x[:, order], ((0, 0), (0, size - len(y)))))
+        y, weights = (np.pad(v[order], (0, size - len(v))) for v in (y, weights))
 
     values = jax.device_put(y), jax.device_put(weights)
     noise: SurfacePosterior | None = None
@@ -247,16 +201,6 @@ def _padded_points(frame: Frame, x: Sites, doubt: np.ndarray) -> Points:
     return frame.points(np.pad(x, ((0, 0), (0, extra))), np.pad(doubt, (0, extra)))
 
 
-def _quantile_edges(values: Float[np.ndarray, " distinct"], most_bins: int) -> np.ndarray:
-    """Edges halfway between sorted distinct values. The ends get half a typical gap."""
-    if len(values) == 1:
-        return values + np.array([-1, 1]) * max(abs(values[0]), 1)
-    num_bins, margin = min(len(values), most_bins), np.median(np.diff(values)) / 2
-    first = np.arange(1, num_bins) * len(values) // num_bins
-    inner = (values[first - 1] + values[first]) / 2
-    return np.concatenate([values[:1] - margin, inner, values[-1:] + margin])
-
-
 def _without_copies(x: Sites, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Tied rows that never differ are copies, not a sign of no noise. One takes the weight."""
     rows = np.flatnonzero(weights)
@@ -265,9 +209,3 @@ def _without_copies(x: Sites, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if len(first) < LEAST_POINTS_FOR_NOISE or (y[rows] != y[keeper]).any():
         return weights
     return np.bincount(keeper, weights[rows], len(y))
-
-
-def _neighbours_together(frame: Frame, x: Sites) -> Int[np.ndarray, " rows"]:
-    """An order that runs along narrow strips of the last axis."""
-    strips = [place // 2 for place in frame.places(x)[:-1]]
-    return np.lexsort([x[0], x[-1], *strips])

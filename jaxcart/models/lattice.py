@@ -6,12 +6,14 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxcart.models.box_posterior import BoxPosterior, BoxTrees
 from jaxcart.models.coefficients.heights import GPrior
 from jaxcart.models.coefficients.independent import IndependentPrior
+from jaxcart.models.frame import Frame
 from jaxcart.models.grid_values import read_grid_values, require_depth
 from jaxcart.models.leaves.planar import HeightLeaf, require_product_priors
 from jaxcart.models.model import ExactModel
@@ -44,8 +46,20 @@ class LatticeModel(ExactModel):
         y: Float[Array, " points"],
         weights: Float[Array, " points"],
         noise_scale: Any,
-    ) -> Posterior:
-        """The posterior at the points. It is pure under ``jit`` and ``vmap``."""
+    ) -> Any:
+        """The posterior at the points, which ``.at`` moves to others. ``jit`` can trace it."""
+
+    def at_points(self, x: Float[ArrayLike, "n d"]) -> "Scattered":
+        """This model for values at fixed points, with a ``posterior`` that ``jit`` can trace."""
+        sites = np.asarray(x, np.float64).T
+        if sites.ndim != 2 or not sites.size or not np.isfinite(sites).all():
+            raise ValueError(f"x must be finite, with shape (n, d). Got shape {np.shape(x)}.")
+        frame = Frame.of_sites(sites, self.max_depth)
+        self.require_room(frame.bins)
+        order = frame.neighbours_together(sites)
+        return Scattered(
+            self, frame.points(sites), frame.points(sites[:, order]), jnp.asarray(order)
+        )
 
     def require_room(self, bins: tuple[int, ...]) -> None:
         """Refuse a lattice that would not fit in memory, before anything is built."""
@@ -65,6 +79,28 @@ class LatticeModel(ExactModel):
     def _condition_on_grid(self, y: Array, weights: Array, noise_scale: Any) -> Posterior:
         points = Points.on_grid(y.shape, self.max_depth)
         return self.condition(points, y.ravel(), weights.ravel(), noise_scale)
+
+
+class Scattered(ExactModel):
+    """A lattice model whose data lie at given points. ``LatticeModel.at_points`` makes one."""
+
+    model: LatticeModel
+    points: Points
+    ordered_points: Points
+    order: Int[Array, " n"]
+
+    def posterior(
+        self,
+        y: Float[ArrayLike, " n"],
+        noise_scale: Float[ArrayLike, ""] | None = None,
+        *,
+        weights: Float[ArrayLike, " n"] | None = None,
+    ) -> Posterior:
+        """The posterior at the points, with noise of sd ``noise_scale / sqrt(weights)``."""
+        if np.shape(y) != self.points.shape:
+            raise ValueError(f"y must have shape {self.points.shape}. Got {np.shape(y)}.")
+        y, weights = (values[self.order] for values in read_grid_values(y, noise_scale, weights))
+        return self.model.condition(self.ordered_points, y, weights, noise_scale).at(self.points)
 
 
 class _OneGrid(LatticeModel):
@@ -89,12 +125,12 @@ class _OneGrid(LatticeModel):
         ``y`` has any shape. The dyadic grid starts at its first corner and is clipped at the far
         sides. A pixel of weight 0 is missing.
         """
-        if noise_scale is None:
-            raise ValueError("This model needs noise_scale. To estimate it, call fit_grid.")
         return self._on_grid(y, noise_scale, weights)
 
     @jax.jit
     def condition(self, points: Points, y: Array, weights: Array, noise_scale: Any) -> BoxPosterior:
+        if noise_scale is None:
+            raise ValueError(f"{type(self).__name__} needs noise_scale. To estimate it, call fit.")
         lattice, n = self.lattice(points.bins), math.prod(points.shape)
         prior = LevelPrior.of(self.tree_prior, lattice.depth, n)
         trees = BoxTrees(lattice, prior, HeightLeaf(self.coefficient_prior, n))

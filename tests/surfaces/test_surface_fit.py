@@ -168,6 +168,15 @@ def test_the_band_covers_under_vmap(name):
 
 
 @pytest.mark.slow
+def test_the_traced_model_at_scattered_points_is_the_fit(scattered):
+    y = smooth(*SITES.T) + SITE_NOISE
+    model = jc.SurfaceCART().at_points(SITES)
+    uppers = jax.jit(jax.vmap(lambda y: model.posterior(y).band().upper))(np.stack([y, 2 * y + 1]))
+    expected = scattered.band().upper
+    np.testing.assert_allclose(uppers, [expected, 2 * expected + 1], atol=5e-3)
+
+
+@pytest.mark.slow
 def test_a_photograph_beats_cycle_spun_wavelets_by_a_decibel():
     restoration = pytest.importorskip("skimage.restoration")
     f = pywt.data.ascent() / 255
