@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 from scipy.special import logsumexp, softmax
+from scipy.stats import binom
 
 
 def level(node):
@@ -112,8 +113,6 @@ def enumerate_posterior(trees, weight, given):
 
 def assert_frequencies(draws, trees, probability):
     """No count lies further out in its binomial law than chance allows, with odds of 1e-5."""
-    from scipy.stats import binom
-
     counts = np.bincount(index_of(draws, trees), minlength=len(trees))
     law = binom(len(draws), probability)
     assert np.minimum(law.cdf(counts), law.sf(counts - 1)).min() > 1e-5 / (2 * len(trees))

@@ -19,16 +19,19 @@ class Method(NamedTuple):
 
 
 _MASS = Promise.POSTERIOR_MASS.value
-_LIMIT = f"{Promise.ASYMPTOTIC.value}, under a SemiDense tree prior"
-_SELF_SIMILAR = f"{Promise.ASYMPTOTIC.value}, for self-similar f"
+_LIMIT = Promise.ASYMPTOTIC.value
+_IF_DENSE = f"{_LIMIT}, under a SemiDense tree prior"
+_SELF_SIMILAR = f"{_LIMIT}, for self-similar f"
 
 METHODS = {
     "sup_norm": Method(sup_norm.sup_norm_band, "a band of constant width", _MASS, Posterior),
     "studentised": Method(sup_norm.studentised_band, "mean ± a multiple of sd", _MASS, Posterior),
     "adaptive": Method(sup_norm.adaptive_band, "the band (32), with no level", _SELF_SIMILAR),
-    "multiscale": Method(multiscale.multiscale_ball, "a ball of wavelet coefficients", _LIMIT),
+    "multiscale": Method(multiscale.multiscale_ball, "a ball of wavelet coefficients", _IF_DENSE),
     "intersection": Method(
-        multiscale.intersection, "that ball within the adaptive band", f"{_LIMIT}, f self-similar"
+        multiscale.intersection,
+        "that ball within the adaptive band",
+        f"{_IF_DENSE}, f self-similar",
     ),
     "functional": Method(functionals.functional_interval, "an interval for ∫ f b", _LIMIT),
     "average": Method(functionals.average_interval, "an interval for an average of f", _LIMIT),

@@ -1,4 +1,9 @@
-"""Intervals for linear functionals of f, and the band for its primitive (Theorem 4)."""
+"""Intervals for linear functionals of f, and the band for its primitive (Theorem 4).
+
+The theorem's sqrt(log n) dense levels leave a bias of up to one standard error at n = 4096. So an
+exact posterior is first conditioned on enough full levels for 2 sqrt(n) leaves, which costs these
+sets no width. ``undersmooth=False`` takes the posterior as it is, as the paper does.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +73,7 @@ def functional_interval(
     level: float,
     *,
     b: Any,
+    undersmooth: bool | None = None,
     rng_key: PRNGKeyArray | None = None,
     num_samples: int = draws.NUM_SAMPLES,
 ) -> FunctionalInterval:
@@ -78,6 +84,7 @@ def functional_interval(
             f"b must be one function. Got shape {values.shape}: use jax.vmap for more."
         )
     require(values, np.isfinite, "b must be finite.")
+    posterior = _undersmoothed(posterior, undersmooth)
     return _interval(posterior, level, values, "interval for ∫ f b", rng_key, num_samples)
 
 
@@ -86,11 +93,13 @@ def average_interval(
     level: float,
     *,
     over: Range = (0.0, 1.0),
+    undersmooth: bool | None = None,
     rng_key: PRNGKeyArray | None = None,
     num_samples: int = draws.NUM_SAMPLES,
 ) -> FunctionalInterval:
     """An interval for the average of f over a range (start, stop] of the unit interval."""
     b = _averaging(over, _num_points(posterior), "over")
+    posterior = _undersmoothed(posterior, undersmooth)
     return _interval(posterior, level, b, "interval for an average", rng_key, num_samples)
 
 
@@ -100,12 +109,14 @@ def contrast_interval(
     *,
     over: Range,
     against: Range,
+    undersmooth: bool | None = None,
     rng_key: PRNGKeyArray | None = None,
     num_samples: int = draws.NUM_SAMPLES,
 ) -> FunctionalInterval:
     """An interval for the average of f ``over`` one range less its average ``against`` another."""
     n = _num_points(posterior)
     b = _averaging(over, n, "over") - _averaging(against, n, "against")
+    posterior = _undersmoothed(posterior, undersmooth)
     return _interval(posterior, level, b, "interval for a contrast", rng_key, num_samples)
 
 
@@ -113,6 +124,7 @@ def primitive_band(
     posterior: WaveletPosterior,
     level: float,
     *,
+    undersmooth: bool | None = None,
     rng_key: PRNGKeyArray | None = None,
     num_samples: int = draws.NUM_SAMPLES,
 ) -> PrimitiveBand:
@@ -120,6 +132,7 @@ def primitive_band(
 
     A missing point contributes its posterior mean.
     """
+    posterior = _undersmoothed(posterior, undersmooth)
     data = posterior.data
     y = data.at_points(data.y)
     if data.weights is not None:
@@ -148,6 +161,13 @@ def _interval(
     lower, upper = (sign * draws.radius(sign * samples, (1 + level) / 2) for sign in (-1, 1))
     center, promise = (posterior.mean() * b).mean(), posterior.quantile_promise
     return FunctionalInterval(lower, center, upper, level, name, promise, b=b, samples=samples)
+
+
+def _undersmoothed(posterior: WaveletPosterior, wanted: bool | None) -> WaveletPosterior:
+    denser = None if wanted is False else posterior.undersmoothed()
+    if wanted and denser is None:
+        raise ValueError("undersmooth needs an exact posterior. Run the chains under SemiDense.")
+    return posterior if denser is None else denser
 
 
 def _num_points(posterior: WaveletPosterior) -> int:

@@ -64,13 +64,17 @@ class MultiscaleSet(eqx.Module):
 
     def envelope(self) -> Band:
         """The outline of the posterior mean and of the draws that lie inside the set."""
-        lower = upper = mean = self.posterior.mean()
-        for batch in draws.batches(self.posterior, self.rng_key, self.num_samples):
+        mean = self.posterior.mean()
+
+        def extremes(batch: Float[Array, "samples n"]) -> Float[Array, "2 n"]:
             kept = jnp.where(self.contains(batch)[:, None], batch, mean)
-            lower, upper = (
-                jnp.minimum(lower, kept.min(axis=0)),
-                jnp.maximum(upper, kept.max(axis=0)),
-            )
+            return jnp.stack([kept.min(axis=0), kept.max(axis=0)])
+
+        found = draws.map_batches(self.posterior, extremes, self.rng_key, self.num_samples)
+        lower, upper = (
+            jnp.minimum(found.min(axis=(0, 1)), mean),
+            jnp.maximum(found.max(axis=(0, 1)), mean),
+        )
         return Band(lower, mean, upper, self.level, f"{self.name} envelope", Promise.POSTERIOR_MASS)
 
     def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":

@@ -25,6 +25,13 @@ class WaveletPosterior(Posterior):
     def median_tree(self) -> Bool[Array, " nodes"]:
         """The nodes whose inclusion probability is at least one half (29)."""
 
+    def undersmoothed(self) -> "WaveletPosterior | None":
+        """The posterior of the same data on trees with at least 2 sqrt(n) leaves in full levels.
+
+        It is None where that would take a new run of chains.
+        """
+        return None
+
     @jax.jit
     def median_tree_estimate(self) -> Float[Array, " n"]:
         """The estimator (30), (69): the data's own coefficients on the median tree, unshrunk."""

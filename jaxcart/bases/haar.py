@@ -23,7 +23,7 @@ class Haar(Basis):
         details = []
         for level in reversed(range(heap.depth_of(values))):
             left, right = heap.siblings(values)
-            values = (left + right) / 2
+            values = heap.keep((left + right) / 2)
             details.append((left - right) * 2 ** (-level / 2 - 1))
         return jnp.concatenate([values, *details[::-1]], axis=-1)
 

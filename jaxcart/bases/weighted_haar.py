@@ -24,10 +24,10 @@ def cell_statistics(
     for _ in range(heap.depth_of(y)):
         left, right = heap.siblings(precisions[-1])
         left_mean, right_mean = heap.siblings(means[-1])
-        total = left + right
+        total = heap.keep(left + right)
         share, difference = right / jnp.where(total > 0, total, 1), right_mean - left_mean
         precisions.append(total)
-        means.append(left_mean + share * difference)
+        means.append(heap.keep(left_mean + share * difference))
         contrasts.append(left * share * difference**2)
     return (
         heap.from_levels(precisions[::-1]),

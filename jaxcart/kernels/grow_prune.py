@@ -49,6 +49,5 @@ def _find(state: State, kind: Int[Array, ""], rank: Int[Array, ""]) -> Int[Array
         turn = rank >= on_left
         return jnp.where(internal > 0, 2 * node + turn, node), rank - turn * on_left
 
-    # Unrolled, since XLA copies the whole heap to hand it to an inner loop.
     steps = heap.depth_for(len(state.counts)) - 1
-    return jax.lax.fori_loop(0, steps, down, (jnp.int32(1), rank), unroll=True)[0]
+    return jax.lax.fori_loop(0, steps, down, (jnp.int32(1), rank))[0]

@@ -20,11 +20,15 @@ class State(NamedTuple):
     """A tree, held as the numbers of growable and of prunable nodes at or below each node.
 
     A leaf above the last level is growable. A node whose children are both leaves is prunable. A
-    node that is not reached holds what it would as a leaf.
+    node that is not reached holds what it would as a leaf. Slot 0 holds the number of leaves: with
+    the whole state in one array, XLA updates it in place.
     """
 
     counts: Int[Array, "*chains nodes 2"]
-    num_leaves: Int[Array, "*chains"]
+
+    @property
+    def num_leaves(self) -> Int[Array, "*chains"]:
+        return self.counts[..., 0, 0]
 
     @property
     def tree(self) -> Bool[Array, "*chains nodes"]:
@@ -82,7 +86,7 @@ def init(tree: Bool[Array, " nodes"]) -> State:
         growable, prunable = jnp.add(*heap.siblings(below))
         below = jnp.where(internal, jnp.stack([growable, jnp.maximum(prunable, 1)]), leaf)
         levels.append(below)
-    return State(heap.from_levels(levels[::-1]).T, heap.num_leaves(tree).astype(jnp.int32))
+    return State(heap.from_levels(levels[::-1], heap.num_leaves(tree)).T)
 
 
 def path_from(state: State, end: Int[Array, ""]) -> Int[Array, " depth"]:
@@ -111,9 +115,11 @@ def twig_move(state: State, end: Int[Array, ""], length: Array, grow: Array) -> 
 
 def apply(state: State, move: Move, accepted: Bool[Array, ""]) -> State:
     """The state after the move if it is accepted, and the same state if not."""
-    path = jnp.where(accepted & (move.path > 0), move.path, len(state.counts))
-    added = jnp.where(accepted, move.leaves_added, 0).astype(jnp.int32)
-    return State(state.counts.at[path].set(move.counts, mode="drop"), state.num_leaves + added)
+    nowhere = len(state.counts)
+    slots = jnp.append(jnp.where(move.path > 0, move.path, nowhere), 0)
+    size = jnp.full((1, 2), state.num_leaves + move.leaves_added, jnp.int32)
+    counts = jnp.concatenate([move.counts, size])
+    return State(state.counts.at[jnp.where(accepted, slots, nowhere)].set(counts, mode="drop"))
 
 
 def metropolis(
@@ -121,7 +127,7 @@ def metropolis(
 ) -> tuple[State, Info]:
     """Accept or reject. A proposal ratio of zero marks a move that cannot be made."""
     log_ratio = target.log_ratio(state, move) + log_proposal_ratio
-    log_ratio = jnp.where(log_proposal_ratio > -jnp.inf, log_ratio, -jnp.inf)
+    log_ratio = heap.keep(jnp.where(log_proposal_ratio > -jnp.inf, log_ratio, -jnp.inf))
     accepted = jnp.log1p(-uniform) <= log_ratio
     return apply(state, move, accepted), Info(accepted, log_ratio)
 

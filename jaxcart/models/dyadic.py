@@ -6,17 +6,18 @@ import math
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike, Float
 
 from jaxcart.bases.basis import Basis
 from jaxcart.bases.haar import Haar
-from jaxcart.grid import GridData, from_sequence, place_on_grid
+from jaxcart.grid import GridData
+from jaxcart.models.coefficients.heights import LeafHeights
 from jaxcart.models.coefficients.independent import IndependentPrior
 from jaxcart.models.coefficients.prior import CoefficientPrior, Factorised, GivenTree
+from jaxcart.models.dyadic_data import from_sequence, place_on_grid
 from jaxcart.models.dyadic_posterior import DyadicPosterior
 from jaxcart.models.model import ExactModel
 from jaxcart.trees import heap
-from jaxcart.trees.distribution import ExactTrees
 from jaxcart.trees.priors import GaltonWatson, TreePrior
 
 
@@ -88,21 +89,17 @@ class DyadicCART(ExactModel):
         """The likelihood of each tree and the posterior of f given it, for samplers."""
         return self.coefficient_prior.condition(data, self.basis, self.depth(len(data.y)))
 
-    @property
-    def semi_dense(self) -> bool:
-        """Whether the prior fills the first levels, as the Bernstein-von Mises theorems need."""
-        return self.tree_prior.semi_dense
-
-    def _posterior(self, data: GridData) -> DyadicPosterior:
-        given_tree, trees, log_evidence = self._solve(data)
-        return DyadicPosterior(data, self.basis, self.semi_dense, trees, given_tree, log_evidence)
-
     @jax.jit
-    def _solve(self, data: GridData) -> tuple[Factorised, ExactTrees, Float[Array, ""]]:
+    def _posterior(self, data: GridData) -> DyadicPosterior:
         given_tree = self.given_tree(data)
         if not isinstance(given_tree, Factorised):
             raise ValueError(
                 "This coefficient prior has no exact posterior. Sample it with DyadicMCMC(model)."
             )
-        trees = self.tree_prior.condition(given_tree.gains(), data.n, self.basis.dense_levels)
-        return given_tree, trees, given_tree.log_likelihood_of_full_tree + trees.log_ratio_to_full
+        posterior = DyadicPosterior.solve(data, self.basis, given_tree, self.tree_prior)
+        if isinstance(given_tree, LeafHeights) and not posterior.trees.hereditary:
+            raise ValueError(
+                "SpikeAndSlab needs IndependentPrior or LaplacePrior, equal weights and a power of "
+                "two points."
+            )
+        return posterior

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Int, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 Tree = Bool[Array, "*batch nodes"]
 
@@ -35,7 +35,8 @@ def level_of(node: Int[ArrayLike, "*nodes"]) -> Int[Array, "*nodes"]:
 
 def to_levels(heap: Shaped[Array, "*batch nodes"]) -> list[Array]:
     """One array for each level, from the root down. Slot 0 is left out."""
-    return [heap[..., 2**level : 2 ** (level + 1)] for level in range(depth_of(heap))]
+    # The gradient of a split is one concatenation; that of slices would pad each to full length.
+    return jnp.split(heap, [2**level for level in range(depth_of(heap))], axis=-1)[1:]
 
 
 def from_levels(levels: Sequence[Array], first: ArrayLike = 0) -> Shaped[Array, "*batch nodes"]:
@@ -52,8 +53,8 @@ def spread(by_level: Shaped[Array, " levels"], first: ArrayLike = 0) -> Shaped[A
 
 def siblings(row: Array) -> tuple[Array, Array]:
     """The left and the right children in a level, or in a whole heap, indexed by parent."""
-    pairs = row.reshape(*row.shape[:-1], -1, 2)
-    return pairs[..., 0], pairs[..., 1]
+    left, right = jnp.unstack(row.reshape(*row.shape[:-1], -1, 2), axis=-1)
+    return left, right
 
 
 def interleave(left: Array, right: Array) -> Array:
@@ -64,6 +65,15 @@ def interleave(left: Array, right: Array) -> Array:
 def to_children(row: Array) -> Array:
     """Hand each node's value to both its children."""
     return jnp.repeat(row, 2, axis=-1)
+
+
+def keep(row: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The same values, computed once. Use it on a level that the next level up reads.
+
+    XLA would sooner recompute cheap operations than store them, and on the way up that repeats all
+    lower levels at ever longer strides, five times slower. It does store a quotient.
+    """
+    return row / jnp.where(jnp.isnan(row), 2, 1)
 
 
 def descend(combine: Callable[[Array, Array], Array], heap: Array) -> Array:

@@ -4,10 +4,13 @@ import numbers
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 
 def as_leaf(value: Any) -> Any:
-    """A floating-point leaf. A plain number stays one, and so takes the precision of the data."""
+    """A floating-point leaf. Host values stay on the host, and so take the data's precision."""
     if value is None:
         return None
-    return float(value) if isinstance(value, numbers.Real) else jnp.asarray(value, float)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    return value.astype(float) if isinstance(value, np.ndarray) else jnp.asarray(value, float)

@@ -1,6 +1,7 @@
 """Priors on trees under which nodes split independently, and the interface of all tree priors."""
 
 import abc
+import functools
 import math
 from typing import Any
 
@@ -49,11 +50,13 @@ class TreePrior(eqx.Module):
         """The prior itself, on trees of at most that depth."""
         return self.condition(jnp.zeros(2**depth), n or 2**depth)
 
+    @functools.partial(jax.jit, static_argnames="n")
     def log_prob(self, tree: heap.Tree, n: int | None = None) -> Float[Array, ""]:
         """The normalised log probability of a mask of internal nodes in heap order."""
         tree = jnp.asarray(tree, bool)
         return self.distribution(heap.depth_of(tree), n).log_prob(tree)
 
+    @functools.partial(jax.jit, static_argnames=("depth", "n"))
     def sample(
         self, rng_key: PRNGKeyArray, depth: int, n: int | None = None
     ) -> Bool[Array, " nodes"]:

@@ -15,6 +15,9 @@ from jaxcart.trees.distribution import ExactTrees
 
 Nodes = Float[Array, " nodes"]
 
+# Below these log odds, log q equals them in float64.
+REMOTE = -37.0
+
 
 def sum_node(log_stop: Array, log_split: Array) -> tuple[Array, Array]:
     """One step of the recursion, elementwise: log R of a node, and the log odds that it splits.
@@ -22,23 +25,28 @@ def sum_node(log_stop: Array, log_split: Array) -> tuple[Array, Array]:
     ``log_stop`` is log(1 - p). ``log_split`` is log p + gain + log R of both children. Either may
     be minus infinity, but not both.
     """
-    return jnp.logaddexp(log_stop, log_split), log_split - log_stop
+    return heap.keep(jnp.logaddexp(log_stop, log_split)), log_split - log_stop
 
 
 def max_node(log_stop: Array, log_split: Array) -> tuple[Array, Array]:
     """As ``sum_node``, for the best subtree alone: it splits where the log odds are positive."""
-    return jnp.maximum(log_stop, log_split), log_split - log_stop
+    return heap.keep(jnp.maximum(log_stop, log_split)), log_split - log_stop
 
 
 def ascend(
-    node: Callable[[Array, Array], tuple[Array, Array]], log_stop: Nodes, log_split: Nodes
+    node: Callable[[Array, Array], tuple[Array, Array]], log_stop: Nodes, *log_split: Nodes
 ) -> tuple[Float[Array, ""], Nodes]:
-    """Apply ``node`` from the leaves up. Returns log R of the root, and all the log odds."""
-    log_r = jnp.zeros_like(log_split)
+    """Apply ``node`` from the leaves up. Returns log R of the root, and all the log odds.
+
+    ``log_split`` may come in several terms. They are added level by level, so that one that is
+    constant on levels is never stored.
+    """
+    log_r = jnp.zeros_like(log_stop)
     log_odds = []
-    for stop, split in zip(*(heap.to_levels(x)[::-1] for x in (log_stop, log_split)), strict=True):
-        left, right = heap.siblings(log_r)
-        log_r, odds = node(stop, split + left + right)
+    for stop, *terms in zip(
+        *(heap.to_levels(x)[::-1] for x in (log_stop, *log_split)), strict=True
+    ):
+        log_r, odds = node(stop, sum(terms) + jnp.add(*heap.siblings(log_r)))
         log_odds.append(odds)
     return log_r[0], heap.from_levels(log_odds[::-1], jnp.inf)
 
@@ -73,7 +81,24 @@ def sum_product(log_split: Nodes, log_stop: Nodes, gains: Nodes) -> SplitTrees:
 
     Slot 0 of each argument is ignored. ``heap.spread`` turns values by level into values by node.
     """
-    log_normalizer, log_odds = ascend(sum_node, log_stop, log_split + gains)
-    # The prior probability of the full tree over its posterior probability.
-    log_ratio_to_full = (log_split - jax.nn.log_sigmoid(log_odds))[1:].sum()
+    log_normalizer, log_odds = ascend(sum_node, log_stop, log_split, gains)
+    log_ratio_to_full = _log_ratio_to_full(log_split, log_stop, gains, log_odds)
     return SplitTrees(log_normalizer, log_ratio_to_full, log_odds)
+
+
+@jax.custom_jvp
+def _log_ratio_to_full(log_split: Nodes, log_stop: Nodes, gains: Nodes, log_odds: Nodes) -> Array:
+    """The prior probability of the full tree over its posterior probability."""
+    # The passes down need the sigmoid too, so its log is cheaper than log_sigmoid.
+    log_q = jnp.where(log_odds < REMOTE, log_odds, jnp.log(jax.nn.sigmoid(log_odds)))
+    return (log_split - log_q)[1:].sum()
+
+
+@_log_ratio_to_full.defjvp
+def _by_expectation(primals: tuple[Nodes, ...], tangents: tuple[Nodes, ...]) -> tuple[Array, Array]:
+    """A log normaliser's derivative is a posterior mean: one pass down, and no pass to reverse."""
+    d_split, d_stop, d_gains, _ = tangents
+    included = heap.descend(jnp.multiply, jax.nn.sigmoid(primals[-1]))
+    stopped = heap.to_children(included)[: len(included)] - included
+    change = included * d_split + stopped * d_stop + (included - 1) * d_gains
+    return _log_ratio_to_full(*primals), change.sum(where=jnp.arange(len(change)) > 0)

@@ -13,6 +13,7 @@ from jaxcart.bases.weighted_haar import cell_statistics
 from jaxcart.checks import require_positive
 from jaxcart.grid import GridData
 from jaxcart.models.coefficients.prior import CoefficientPrior, Factorised
+from jaxcart.models.grid_values import log_constant
 from jaxcart.trees import heap
 from jaxcart.trees.distribution import TreeDistribution
 from jaxcart.trees.hyperparameter import as_leaf
@@ -38,7 +39,7 @@ class LeafHeights(Factorised):
         leaf = -(jnp.log1p(g * precision) + precision * shrinkage * mean**2) / 2
         left, right = heap.siblings(leaf)
         gains = contrasts[:size] / 2 + left + right - leaf[:size]
-        full = data.log_constant() + leaf[size:].sum() - contrasts[size:].sum() / 2
+        full = log_constant(data.precision) + leaf[size:].sum() - contrasts[size:].sum() / 2
         return cls(
             full, gains, g * precision * shrinkage * mean, g * shrinkage, len(data.y) // size
         )

@@ -14,6 +14,7 @@ from jaxcart.checks import require_positive
 from jaxcart.grid import GridData
 from jaxcart.models.coefficients.heights import LeafHeights
 from jaxcart.models.coefficients.prior import CoefficientPrior, Factorised
+from jaxcart.models.grid_values import log_constant
 from jaxcart.trees import heap
 from jaxcart.trees.distribution import TreeDistribution
 from jaxcart.trees.hyperparameter import as_leaf
@@ -26,11 +27,7 @@ class Slab(eqx.Module):
 
     observed: Nodes
     precision: Float[Array, ""]
-    scale_by_level: Float[Array, " 1+levels"]
-
-    @property
-    def scale(self) -> Nodes:
-        return spread_with_first(self.scale_by_level)
+    scale: Float[Array, "..."]  # one number, or one for each node
 
     @abc.abstractmethod
     def log_marginal(self) -> Nodes:
@@ -47,14 +44,13 @@ class Slab(eqx.Module):
 
 class GaussianSlab(Slab):
     def log_marginal(self) -> Nodes:
-        ratio = self.precision * self.scale_by_level**2
-        penalty = spread_with_first(jnp.log1p(ratio))
-        return -(penalty + spread_with_first(self.precision / (1 + ratio)) * self.observed**2) / 2
+        ratio = self.precision * self.scale**2
+        return -(jnp.log1p(ratio) + self.precision / (1 + ratio) * self.observed**2) / 2
 
     def moments(self) -> tuple[Nodes, Nodes]:
-        ratio = self.precision * self.scale_by_level**2
-        kept = spread_with_first(ratio / (1 + ratio))
-        return kept * self.observed, kept / self.precision
+        ratio = self.precision * self.scale**2
+        kept = ratio / (1 + ratio)
+        return kept * self.observed, jnp.broadcast_to(kept / self.precision, self.observed.shape)
 
     def sample(self, rng_key: PRNGKeyArray) -> Nodes:
         loc, variance = self.moments()
@@ -82,12 +78,15 @@ class IndependentCoefficients(Factorised):
                 f"scale must be a number, or hold one for each of the {depth} levels. "
                 f"Got shape {jnp.shape(scale)}."
             )
-        level = jnp.maximum(jnp.arange(-1, depth), 0)
-        scale = scale[level] if jnp.ndim(scale) else jnp.full(depth + 1, scale)
+        scale = jnp.asarray(scale, data.y.dtype)
+        if scale.ndim:
+            scale = heap.spread(scale[:depth], scale[0])
         observed, precision = basis.analyze(data.y), len(data.y) / data.noise_scale**2
         slab = slab_type(observed[: 2**depth], precision, scale)
         too_deep = precision * (observed[2**depth :] ** 2).sum() / 2
-        full = data.log_constant() + slab.log_marginal().sum() - too_deep
+        full = (
+            len(data.y) * log_constant(data.noise_scale**-2) + slab.log_marginal().sum() - too_deep
+        )
         return cls(full, slab, basis, heap.depth_of(data.y))
 
     def gains(self) -> Nodes:
@@ -131,8 +130,3 @@ class IndependentPrior(CoefficientPrior):
             # Unequal weights couple the coefficients, but the leaf heights stay independent (16).
             return LeafHeights.from_data(data, self.scale**2 * 2.0 ** jnp.arange(depth + 1))
         return IndependentCoefficients.from_data(GaussianSlab, self.scale, data, basis, depth)
-
-
-def spread_with_first(by_level: Float[Array, " 1+levels"]) -> Nodes:
-    """Values by node, from values by level that start with the one for slot 0."""
-    return heap.spread(by_level[1:], by_level[0])
