@@ -1,0 +1,170 @@
+"""Curves of Poisson rates and of probabilities: exact posteriors, pooled over shifted grids."""
+
+import abc
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxcart.bands import pooled
+from jaxcart.bands.band import Band, Promise
+from jaxcart.checks import require
+from jaxcart.models.curve import CurveData, CurveModel
+from jaxcart.models.leaves.bernoulli import BernoulliLeaf
+from jaxcart.models.leaves.leaf import Leaf
+from jaxcart.models.leaves.poisson import PoissonLeaf
+from jaxcart.models.pooled import Moments, PooledTrees
+from jaxcart.posterior import Posterior
+from jaxcart.trees.grids import ShiftedGrids
+
+PerSite = Float[Array, " sites"]
+Scalar = Float[Array, ""]
+
+_NUM_GRIDS = 16
+_LARGEST_COUNT = 1e12
+
+
+class CountModel(CurveModel):
+    """Trees with a constant mean in each leaf, under a conjugate prior centred on the mean of y.
+
+    A row of weight w counts as w rows.
+    """
+
+    support: ClassVar[tuple[float, float]]  # of the mean
+
+    split_probability: float = 0.5
+    max_depth: int | None = eqx.field(default=None, static=True)
+
+    @abc.abstractmethod
+    def check(self, y: np.ndarray) -> None:
+        """Refuse values that the likelihood cannot give. NaN marks a missing row."""
+
+    @abc.abstractmethod
+    def simulate(self, rng_key: PRNGKeyArray, mean: Float[ArrayLike, "*rows"]) -> Array:
+        """Draw y with the given mean."""
+
+    @abc.abstractmethod
+    def leaf(self, total: Scalar, weight: Scalar) -> Leaf:
+        """The prior, given the weighted sum of y and the sum of the weights."""
+
+    @abc.abstractmethod
+    def stabilize(self, mean: PerSite) -> PerSite:
+        """The scale on which one row has noise of sd 1 whatever its mean."""
+
+    @abc.abstractmethod
+    def restore(self, stabilized: PerSite) -> PerSite:
+        """The inverse of ``stabilize``, constant beyond the ends of the support."""
+
+    def condition(
+        self, data: CurveData, noise_scale: Float[ArrayLike, ""] | None = None
+    ) -> "CountPosterior":
+        if noise_scale is not None:
+            raise ValueError(f"{type(self).__name__} has no noise scale. Leave out noise_scale.")
+        data = jax.tree.map(jnp.asarray, data)
+        y, weights = data.site_means(jnp.asarray(data.weights))
+        y = jnp.where(weights > 0, jnp.clip(y, *self.support), 0)
+        leaf = self.leaf((weights * y).sum(), weights.sum())
+        statistics = leaf.summarize(y, weights, jnp.asarray(data.sites.position))
+        log_odds = jax.scipy.special.logit(jnp.asarray(self.split_probability, float))
+        if self.max_depth is not None:
+            heights = np.arange(ShiftedGrids(data.sites.capacity, _NUM_GRIDS).num_heights)
+            too_deep = heights + self.max_depth - 1 < jnp.log2(data.sites.size)
+            log_odds = jnp.where(too_deep, -jnp.inf, log_odds)
+        trees = PooledTrees(leaf, statistics, data.sites, log_odds, _NUM_GRIDS)
+        return CountPosterior(self, trees, trees.moments(), weights)
+
+
+class PoissonCART(CountModel):
+    """Poisson counts whose rate is f. ``fit(x, y, likelihood="poisson")`` uses it."""
+
+    support: ClassVar[tuple[float, float]] = (0.0, np.inf)
+
+    def check(self, y: np.ndarray) -> None:
+        require(
+            y,
+            lambda v: np.isnan(v) | ((v >= 0) & (v <= _LARGEST_COUNT) & (v == np.round(v))),
+            f"For the Poisson likelihood, y must hold whole numbers from 0 to {_LARGEST_COUNT:g}.",
+        )
+
+    def simulate(self, rng_key: PRNGKeyArray, mean: Float[ArrayLike, "*rows"]) -> Array:
+        return jax.random.poisson(rng_key, mean).astype(float)
+
+    def leaf(self, total: Scalar, weight: Scalar) -> PoissonLeaf:
+        # Half an event is added, so that the prior stays proper when every count is zero.
+        return PoissonLeaf(0.5, 0.5 * weight / (total + 0.5))
+
+    def stabilize(self, mean: PerSite) -> PerSite:
+        return 2 * jnp.sqrt(mean)
+
+    def restore(self, stabilized: PerSite) -> PerSite:
+        return jnp.maximum(stabilized / 2, 0) ** 2
+
+
+class BernoulliCART(CountModel):
+    """Outcomes that are 1 with probability f. ``fit(x, y, likelihood="bernoulli")`` uses it."""
+
+    support: ClassVar[tuple[float, float]] = (0.0, 1.0)
+
+    def check(self, y: np.ndarray) -> None:
+        require(
+            y,
+            lambda v: np.isnan(v) | (v == 0) | (v == 1),
+            "For the Bernoulli likelihood, y must hold 0 or 1. For k successes in m trials, give a "
+            "1 of weight k and a 0 of weight m - k.",
+        )
+
+    def simulate(self, rng_key: PRNGKeyArray, mean: Float[ArrayLike, "*rows"]) -> Array:
+        return jax.random.bernoulli(rng_key, mean).astype(float)
+
+    def leaf(self, total: Scalar, weight: Scalar) -> BernoulliLeaf:
+        # Half a row of the rarer outcome, which is the Poisson prior when that outcome is rare.
+        successes, failures = total + 0.5, jnp.maximum(weight - total, 0) + 0.5
+        share = 0.5 / jnp.minimum(successes, failures)
+        return BernoulliLeaf(share * successes, share * failures)
+
+    def stabilize(self, mean: PerSite) -> PerSite:
+        # The slope is infinite at 1, which rounding could reach.
+        return 2 * jnp.arcsin(jnp.sqrt(jnp.minimum(mean, 1 - 4 * jnp.finfo(mean.dtype).eps)))
+
+    def restore(self, stabilized: PerSite) -> PerSite:
+        return jnp.sin(jnp.clip(stabilized, 0, jnp.pi) / 2) ** 2
+
+
+LIKELIHOODS: dict[str, CountModel] = {"poisson": PoissonCART(), "bernoulli": BernoulliCART()}
+
+
+class CountPosterior(Posterior):
+    """The pooled posterior of the mean of y at each site."""
+
+    model: CountModel
+    trees: PooledTrees
+    moments: Moments
+    weights: PerSite
+
+    def mean(self) -> PerSite:
+        return self.moments.mean
+
+    @jax.jit
+    def sd(self) -> PerSite:
+        return jnp.sqrt(self.moments.variance)
+
+    @eqx.filter_jit
+    def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples sites"]:
+        return self.trees.sample(rng_key, num_samples)
+
+    def default_band(self, level: float) -> Band:
+        lower, upper = self._edges(level)
+        return Band(lower, self.mean(), upper, level, "simultaneous band", Promise.MEASURED)
+
+    @jax.jit
+    def _edges(self, level: Any) -> tuple[PerSite, PerSite]:
+        """The Gaussian rule, on the scale where the noise is nearly Gaussian."""
+        center, sd = jax.jvp(self.model.stabilize, (self.mean(),), (self.sd(),))
+        size = self.trees.sites.size
+        spread = pooled.spread(jnp.minimum(sd**2, 1 / self.weights), self.weights, size)
+        half_width = pooled.multiplier(level, size) * spread
+        half_width += 32 * jnp.finfo(center.dtype).eps * center  # the rounding in the passes
+        return self.model.restore(center - half_width), self.model.restore(center + half_width)

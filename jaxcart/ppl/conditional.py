@@ -1,0 +1,212 @@
+"""``TreeConditional``: f given samples of a model's other sites, as draws and as a band."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+from numpyro import handlers
+from numpyro.infer.util import log_density
+
+from jaxcart.bands import pooled
+from jaxcart.bands.band import Band, Promise
+from jaxcart.fitting.curve import CurveFit
+from jaxcart.fitting.observations import Observations, Units
+from jaxcart.posterior import Posterior
+from jaxcart.ppl.dependence import Form, form_of
+from jaxcart.ppl.likelihood import Likelihood
+from jaxcart.ppl.partition import Ranks
+from jaxcart.ppl.polynomial_tree import PolynomialTree
+from jaxcart.ppl.redraw import ExactTree
+from jaxcart.ppl.regression import NoisyTree, Rows, TreeRegression
+from jaxcart.ppl.site import TREE_SUFFIX, FreeValues, TreeForTreeGibbs
+
+PerSite = Float[Array, " sites"]
+Samples = dict[str, Array]
+
+_NUM_GRIDS = 16
+_MOST_POOLED = 128  # samples of the other sites; each costs a pass over all the grids
+
+
+class TreeConditional:
+    """A tree term under Gaussian noise, given samples of the rest of its model.
+
+    It serves a ``TreeRegression`` site, whose f was summed out, and also a ``sample_tree`` term.
+
+    Args:
+        model: the NumPyro model. If it has ``param`` sites, wrap it in ``handlers.substitute``.
+        samples: draws of all its latent sites along the first axis, from ``mcmc.get_samples()``
+            or ``guide.sample_posterior``.
+        *args: the arguments that the model was fitted with, the observed y included.
+        site: the name of the term, if the model has several.
+        **kwargs: the model's keyword arguments.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        samples: Mapping[str, Any],
+        /,
+        *args: Any,
+        site: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        shapes = {np.shape(values)[:1] for values in samples.values()}
+        if len(shapes) != 1 or shapes & {(), (0,)}:
+            raise ValueError("samples must hold arrays of one length, as mcmc.get_samples() gives.")
+        self._samples = jax.tree.map(jnp.asarray, dict(samples))
+        self._read = functools.partial(_read_term, functools.partial(model, *args, **kwargs), site)
+        self._partition = jax.eval_shape(jax.vmap(self._read), self._samples)[0].partition
+
+    def sample(self, rng_key: PRNGKeyArray, x: Any = None) -> Float[Array, "samples rows"]:
+        """One exact draw of f for each of the samples, at the training rows or at new ``x``.
+
+        Draw i and sample i together are a draw from the model's joint posterior.
+        """
+        ranks = None if x is None else self._partition.locate(x)
+        return _draw_each(self._read, rng_key, self._samples, ranks)
+
+    def band(self, level: float = 0.95, *, x: Any = None) -> Band:
+        """A band that holds the whole of f at once, at the training rows or at new ``x``."""
+        return self.pooled.band(level, x=x)
+
+    @functools.cached_property
+    def pooled(self) -> CurveFit:
+        """The fits on shifted grids, pooled, with the methods of a result of ``fit``.
+
+        Its mean is a better estimate of f than one tree's. Its data are y less the other terms.
+        """
+        size = len(next(iter(self._samples.values())))
+        kept = np.linspace(0, size - 1, min(size, _MOST_POOLED)).round().astype(int)
+        terms, y = jax.jit(jax.vmap(self._read))({k: v[kept] for k, v in self._samples.items()})
+        (points,), site = self._partition.columns, np.asarray(terms.ranks)[0, :, 0]
+        residual = np.mean(np.asarray(y, float) - np.asarray(terms.loc), axis=0)
+        x = (dataclasses.replace(points, values=points.values[site]),)
+        weights = 1.0 * ~np.isnan(residual)
+        data = Observations(x, residual, weights, None, "y less other terms", residual.shape)
+        posterior = PooledConditional.of(terms, y)
+        return CurveFit(posterior, data, Units(), terms.term, points.values, site, None, 1.0)
+
+
+class PooledConditional(Posterior):
+    """An equal mixture over shifted grids and over samples of the other sites."""
+
+    terms: NoisyTree  # one for each sample
+    y: Float[Array, "samples rows"]
+    center: PerSite
+    variance: PerSite
+    half_spread: PerSite  # the band's half-width, per unit of its multiplier
+
+    @staticmethod
+    @jax.jit
+    def of(terms: NoisyTree, y: Float[Array, "samples rows"]) -> "PooledConditional":
+        (size,) = terms.partition.sizes
+
+        def given(one: tuple[NoisyTree, Rows]) -> tuple[PerSite, PerSite, PerSite]:
+            term, y = one
+            moments = term.pool(y, _NUM_GRIDS).moments()
+            return moments.mean[:size], moments.variance[:size], term.at_sites(y)[0].precision
+
+        means, variances, precisions = jax.lax.map(given, (terms, y))
+        within, between = variances.mean(axis=0), means.var(axis=0)
+        # What the other terms leave in doubt is no sign of roughness, so it earns no allowance.
+        allowance = pooled.spread(within, precisions.mean(axis=0), size) - jnp.sqrt(within)
+        variance = within + between
+        return PooledConditional(
+            terms, y, means.mean(axis=0), variance, jnp.sqrt(variance) + allowance
+        )
+
+    def mean(self) -> PerSite:
+        return self.center
+
+    def sd(self) -> PerSite:
+        return jnp.sqrt(self.variance)
+
+    @eqx.filter_jit
+    def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples sites"]:
+        order_key, rng_key = jax.random.split(rng_key)
+        each = -(-num_samples // len(self.y))
+        draws = jax.lax.map(
+            lambda one: one[0].pool(one[1], _NUM_GRIDS).sample(one[2], each),
+            (self.terms, self.y, jax.random.split(rng_key, len(self.y))),
+        )
+        draws = jax.random.permutation(order_key, draws.reshape(-1, draws.shape[-1]))
+        return draws[:num_samples, : len(self.center)]
+
+    def default_band(self, level: float) -> Band:
+        half_width = pooled.multiplier(level, len(self.center)) * self.half_spread
+        edges = self.center - half_width, self.center, self.center + half_width
+        return Band(*edges, level, "simultaneous band", Promise.MEASURED)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _draw_each(
+    read: Callable[..., Any], rng_key: PRNGKeyArray, samples: Samples, ranks: Ranks | None
+) -> Array:
+    def draw(one: tuple[PRNGKeyArray, Samples]) -> Array:
+        given, y = read(one[1])
+        tree = ExactTree.of(given.pool(y, 1), given.partition.sizes[0]).draw_whole(one[0])
+        return given.term.evaluate(tree, given.partition, given.ranks if ranks is None else ranks)
+
+    size = len(next(iter(samples.values())))
+    return jax.lax.map(draw, (jax.random.split(rng_key, size), samples))
+
+
+def _read_term(
+    model: Callable[[], Any], name: str | None, sample: dict[str, Any]
+) -> tuple[NoisyTree, Rows]:
+    """One term of the model at one sample, as Gaussian observations of its f."""
+
+    def at(sample: dict[str, Any]) -> Callable[[], Any]:
+        def value(site: dict[str, Any]) -> Any:
+            if site["type"] != "sample" or site["is_observed"]:
+                return None
+            if site["name"] not in sample:
+                raise ValueError(
+                    f"samples lacks the site {site['name']!r}. If it is observed, pass the "
+                    "arguments that the model was fitted with."
+                )
+            site["stop"] = isinstance(sample[site["name"]], FreeValues)
+            return sample[site["name"]]
+
+        return handlers.substitute(model, substitute_fn=value)
+
+    terms = {
+        key if site["is_observed"] else key.removesuffix(TREE_SUFFIX): site
+        for key, site in handlers.trace(at(sample)).get_trace().items()
+        if isinstance(
+            site.get("fn"), TreeRegression if site.get("is_observed") else TreeForTreeGibbs
+        )
+    }
+    if name is None and len(terms) == 1:
+        (name,) = terms
+    if name not in terms:
+        raise ValueError(
+            f"site must name one of the model's tree terms, {list(terms)}. Got {name}."
+        )
+    site = terms[name]
+    prior = site["fn"]
+    if isinstance(prior, TreeRegression):
+        if site["scale"] is not None or jnp.shape(site["value"]) != prior.event_shape:
+            raise ValueError(f"The site {name!r} must observe one y, with no scale around it.")
+        return prior.noisy_tree, jnp.asarray(site["value"], float)
+
+    def log_likelihood(f: Array) -> Array:
+        return log_density(at({**sample, site["name"]: FreeValues(f)}), (), {}, {})[0]
+
+    zero = jnp.zeros(len(prior.ranks))
+    form = form_of(log_likelihood, zero)
+    if form is not Form.GAUSSIAN or not isinstance(prior.term, PolynomialTree):
+        raise ValueError(
+            f"The term {name!r} needs one covariate and independent Gaussian noise to be pooled. "
+            f"Its draws are already in samples[{name!r}]."
+        )
+    (y, precision), _ = Likelihood(log_likelihood, form).gaussian(zero, prior.scale)
+    noise_scale = jax.lax.rsqrt(jnp.where(precision > 0, precision, 1))
+    given = NoisyTree(prior.term, prior.partition, prior.scale, prior.ranks, zero, noise_scale)
+    return given, jnp.where(precision > 0, y, jnp.nan)
