@@ -8,16 +8,13 @@ from jaxtyping import PRNGKeyArray
 
 from jaxcart.fitting.observations import Observations
 from jaxcart.fitting.table_result import TableFit
-from jaxcart.kernels.rule_chains import run_chains
+from jaxcart.kernels.rule_chains import Schedule, run_chains
 from jaxcart.models.table import TableCART
 from jaxcart.trees import heap
 from jaxcart.trees.binning import Binning
 
 MOST_ROWS = 2**21
 MOST_ENTRIES = 2**27  # rows times columns
-MOST_CHAIN_ROWS = 2**25  # the chains' working memory
-MOST_CHAIN_NODES = 2**18  # the memory of their kept trees
-MOST_DRAWS = 100  # kept from each chain
 LEAST_ROWS_FOR_NOISE = 3
 
 
@@ -31,9 +28,8 @@ def fit_table(
     seen = data.observed
     num_rows = int(seen.sum())
     size = _padded_size(num_rows)
-    num_chains = int(model.num_chains or (16 if size <= 2**14 else 8))
-    num_steps = int(model.num_steps or min(max(2**22 // size, 200), 2000))
-    _require_room(data, num_chains, model.depth(num_rows))
+    _require_room(data)
+    schedule = Schedule.of(model, size, model.depth(num_rows))
 
     binning = Binning.of([dataclasses.replace(c, values=c.values[seen]) for c in data.covariates])
     bins, units = binning.bins(data.covariates), data.standard_units()
@@ -47,19 +43,9 @@ def fit_table(
         num_rows,
     )
 
-    num_draws = min(num_steps // 2, MOST_DRAWS)
-    thinning = num_steps // 2 // num_draws
-    posterior = run_chains(
-        rng_key,
-        target,
-        data.noise_scale is None,
-        num_chains=num_chains,
-        num_draws=num_draws,
-        num_warmup=num_steps - thinning * num_draws,
-        thinning=thinning,
-    )
+    posterior = run_chains(rng_key, target, data.noise_scale is None, schedule)
     posterior = jax.block_until_ready(posterior.at(bins))
-    return TableFit(posterior, data, units, binning, num_steps, noise_unit)
+    return TableFit(posterior, data, units, binning, schedule.num_steps, noise_unit)
 
 
 def _padded_size(num_rows: int) -> int:
@@ -82,7 +68,7 @@ def _precision(data: Observations, scale: float) -> tuple[np.ndarray, float]:
     return np.maximum(sd, resolution) ** -2, data.noise_scale
 
 
-def _require_room(data: Observations, num_chains: int, depth: int) -> None:
+def _require_room(data: Observations) -> None:
     num_rows, num_observed = data.y.size, int(data.observed.sum())
     if num_rows > MOST_ROWS or num_rows * len(data.covariates) > MOST_ENTRIES:
         raise ValueError(
@@ -93,10 +79,4 @@ def _require_room(data: Observations, num_chains: int, depth: int) -> None:
         raise ValueError(
             f"y has {num_observed} observed value(s), too few to estimate the noise. "
             f"Give noise_scale, or at least {LEAST_ROWS_FOR_NOISE} values."
-        )
-    most_chains = min(MOST_CHAIN_ROWS // num_observed, MOST_CHAIN_NODES >> depth)
-    if num_chains > most_chains:
-        raise ValueError(
-            f"num_chains may be at most {most_chains} for {num_observed:,} rows and a max_depth "
-            f"of {depth}. Got {num_chains}. Run fewer chains for more steps."
         )

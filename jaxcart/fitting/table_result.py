@@ -14,8 +14,9 @@ from jaxcart.diagnostics import effective_sample_size, split_r_hat
 from jaxcart.fitting.branches import Branch, describe_tree
 from jaxcart.fitting.columns import Column
 from jaxcart.fitting.result import Fit
+from jaxcart.kernels.chain_posterior import R_HAT_LIMIT
 from jaxcart.models.rule_target import height_posterior
-from jaxcart.models.table_posterior import TablePosterior
+from jaxcart.models.table_posterior import NUM_CHECKED, TablePosterior
 from jaxcart.trees import heap
 from jaxcart.trees.binning import Binning
 from jaxcart.trees.rules import VARIABLE
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-AGREEMENT = 1.05  # the largest R-hat of chains that agree
-BLOCK = 256  # how many points are diagnosed at a time, and how many rows the summary checks
+BLOCK = NUM_CHECKED  # how many points are diagnosed at a time
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,8 +117,8 @@ class TableFit(Fit):
         shares = [f"{self._named_columns[i].name} {use['share'][i]:.0%}" for i in top]
         verdict = (
             "The chains agree."
-            if r_hat.max() <= AGREEMENT
-            else f"THE CHAINS DISAGREE at {int((r_hat > AGREEMENT).sum())} of {len(r_hat)} rows "
+            if r_hat.max() < R_HAT_LIMIT
+            else f"THE CHAINS DISAGREE at {int((r_hat >= R_HAT_LIMIT).sum())} of {len(r_hat)} rows "
             "checked. The mean averages over their trees, but sd and intervals are not the "
             "posterior's. More num_steps in TableCART may help."
         )
@@ -152,9 +152,8 @@ class TableFit(Fit):
     @functools.cached_property
     def _checked_chains(self) -> Float[np.ndarray, "chains draws points"]:
         """Draws of f at rows spread through the table."""
-        bins = np.asarray(self.posterior.bins)
-        rows = np.linspace(0, len(bins) - 1, min(len(bins), BLOCK)).round().astype(int)
-        return np.asarray(self._chains(bins[rows]))[..., : len(rows)]
+        bins = np.asarray(self.posterior.checked_bins())
+        return np.asarray(self._chains(bins))[..., : len(bins)]
 
     @property
     def _named_columns(self) -> list[Column]:

@@ -1,15 +1,16 @@
 """Many chains of one tree in many covariates, with the noise given or sampled."""
 
 import dataclasses
-import functools
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from jaxcart.kernels import rule_moves, rule_start
 from jaxcart.kernels.rule_moves import RuleState
 from jaxcart.models.rule_target import RuleTarget, Subtrees
+from jaxcart.models.table import TableCART
 from jaxcart.models.table_posterior import TablePosterior, TreeDraws
 from jaxcart.trees import heap
 
@@ -18,19 +19,37 @@ from jaxcart.trees import heap
 NOISE_DOF = 0.2
 NOISE_SQUARES = 2e-5
 
+MOST_CHAIN_ROWS = 2**25  # chains times rows: their working memory
+MOST_CHAIN_NODES = 2**18  # chains times nodes: the memory of their kept trees
+MOST_DRAWS = 100  # kept from each chain
 
-@functools.partial(jax.jit, static_argnames=("num_chains", "num_draws"))
+
+class Schedule(eqx.Module):
+    """How many chains to run and for how long. Only the shapes are static."""
+
+    num_chains: int = eqx.field(static=True)
+    num_draws: int = eqx.field(static=True)
+    num_steps: int
+
+    @classmethod
+    def of(cls, model: TableCART, num_rows: int, depth: int) -> "Schedule":
+        """The model's settings, with defaults that keep the time of a large table within reason."""
+        num_chains = int(model.num_chains or (16 if num_rows <= 2**14 else 8))
+        num_steps = int(model.num_steps or min(max(2**22 // num_rows, 200), 2000))
+        most = min(MOST_CHAIN_ROWS // num_rows, MOST_CHAIN_NODES >> depth)
+        if num_chains > most:
+            raise ValueError(
+                f"num_chains may be at most {most} for this many rows and a max_depth of {depth}. "
+                f"Got {num_chains}. Run fewer chains for more steps."
+            )
+        return cls(num_chains, min(num_steps // 2, MOST_DRAWS), num_steps)
+
+
+@jax.jit
 def run_chains(
-    rng_key: PRNGKeyArray,
-    target: RuleTarget,
-    sample_noise: Bool[ArrayLike, ""],
-    *,
-    num_chains: int,
-    num_draws: int,
-    num_warmup: Int[ArrayLike, ""],
-    thinning: Int[ArrayLike, ""],
+    rng_key: PRNGKeyArray, target: RuleTarget, sample_noise: Bool[ArrayLike, ""], schedule: Schedule
 ) -> TablePosterior:
-    """Run ``num_warmup`` steps of each chain, then keep one state in every ``thinning``.
+    """Run the chains, and keep evenly spaced states from the second half of each.
 
     With ``sample_noise``, a row's precision is that of ``target`` over an unknown sigma^2.
     """
@@ -59,12 +78,13 @@ def run_chains(
             return carry, carry[0]
 
         # The first span includes the warm-up, so that the step is compiled once.
-        ends = num_warmup + thinning * jnp.arange(1, num_draws + 1)
+        thinning = schedule.num_steps // 2 // schedule.num_draws
+        ends = schedule.num_steps - thinning * jnp.arange(schedule.num_draws)[::-1]
         spans = (ends - thinning).at[0].set(0), ends
         start = TreeDraws(*state, nodes, nodes, noise_scale), noise_scale
         return jax.lax.scan(advance, start, spans)[1]
 
-    draws = jax.vmap(one_chain)(jax.random.split(rng_key, num_chains))
+    draws = jax.vmap(one_chain)(jax.random.split(rng_key, schedule.num_chains))
     return TablePosterior(draws, target.space, target.variance, target.bins)
 
 

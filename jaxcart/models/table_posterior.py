@@ -5,12 +5,15 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt8
 
 from jaxcart.models.rule_target import Nodes, height_posterior
 from jaxcart.posterior import Posterior
 from jaxcart.trees import heap
 from jaxcart.trees.rules import Bins, Rules, RuleSpace, lookup
+
+NUM_CHECKED = 256
 
 
 class TreeDraws(NamedTuple):
@@ -49,6 +52,11 @@ class TablePosterior(Posterior):
         """One draw of f for each kept tree, in the order of the chains."""
         shape = self.draws.noise_scale.shape
         return self._values(rng_key, jnp.arange(shape[0] * shape[1])).reshape(*shape, -1)
+
+    def checked_bins(self) -> Bins:
+        """The points at which the chains' agreement is judged, spread through all of them."""
+        rows = np.linspace(0, len(self.bins) - 1, min(len(self.bins), NUM_CHECKED))
+        return self.bins[rows.round().astype(int)]
 
     def at(self, bins: UInt8[ArrayLike, "points variables"]) -> "TablePosterior":
         """The same posterior at other points."""

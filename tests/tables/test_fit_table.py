@@ -9,8 +9,8 @@ from scipy.special import softmax
 from sklearn.datasets import load_diabetes
 from sklearn.model_selection import KFold
 
-from jaxcart.fitting.observations import read_table
-from jaxcart.fitting.table import fit_table
+import jaxcart as jc
+from jaxcart.diagnostics import split_r_hat
 from jaxcart.kernels.rule_chains import NOISE_DOF, NOISE_SQUARES
 from jaxcart.models.table import TableCART
 from jaxcart.trees.priors import SemiDense
@@ -19,9 +19,8 @@ KEY = jax.random.key(0)
 QUICK = TableCART(max_depth=4, num_chains=8, num_steps=600)
 
 
-def fit(x, y, model=QUICK, *, weights=None, noise_scale=None, max_depth=None):
-    data = read_table(x, y, weights, noise_scale)
-    return fit_table(data, model=model, max_depth=max_depth, rng_key=KEY)
+def fit(x, y, model=QUICK, **options):
+    return jc.fit(x, y, model=model, **options)
 
 
 def shop(rows=250, seed=0):
@@ -184,6 +183,34 @@ def test_it_runs_in_float64(x64):
     post = fit(X, Y)
     assert post.posterior.mean().dtype == np.float64
     assert np.sqrt(np.mean((post.mean() - F) ** 2)) < 0.15
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("noise_scale", [None, 0.5])
+def test_the_traced_model_of_a_study_matches_fit(noise_scale):
+    x = np.random.default_rng(0).integers(5, size=(256, 3))
+    y = 100 + 4.0 * (x[:, 1] > 2) + 0.5 * np.random.default_rng(1).normal(size=256)
+    traced = QUICK.at_points(x).posterior(y, noise_scale, rng_key=KEY)
+    post = fit(x, y, noise_scale=noise_scale)
+    assert np.median(np.abs(traced.mean() - post.mean()) / post.sd()) < 0.2
+    assert np.median(traced.sd() / post.sd()) == pytest.approx(1, abs=0.15)
+    assert_chains_average(traced.sample(KEY, 500), traced.mean())
+    assert traced.converged == (split_r_hat(traced.standard.chains(KEY)).max() < 1.05)
+
+
+@pytest.mark.slow
+def test_a_study_runs_it():
+    design = np.random.default_rng(0).random((100, 4))
+    study = jc.coverage_study(
+        KEY,
+        lambda a, b, c, d: 5.0 * (b > 0.5),
+        design=design,
+        model=TableCART(num_chains=4, num_steps=200),
+        bands="studentised",
+        num_replicates=8,
+        progress=False,
+    )
+    assert 0 < study.width < 5
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,166 @@
+"""One tree in many covariates, beside bartz and stochtree with one tree. Times are CPU seconds.
+
+python benchmarks/tables.py speed       proposals a second at 100,000 rows of 20 columns
+python benchmarks/tables.py large       time, error and peak memory of the default fit at that size
+python benchmarks/tables.py mixing      R-hat and effective draws, on data from a true tree
+python benchmarks/tables.py accuracy [FILE.csv]     five-fold RMSE; y is the file's last column
+"""
+
+import argparse
+import math
+import resource
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_diabetes
+from sklearn.model_selection import KFold
+
+import jaxcart as jc
+from jaxcart.diagnostics import effective_sample_size, split_r_hat
+from jaxcart.fitting.columns import read_covariates
+from jaxcart.kernels import rule_moves, rule_start
+from jaxcart.trees.binning import Binning
+
+
+def timed(call):
+    start = time.process_time()
+    result = jax.block_until_ready(call())
+    return result, time.process_time() - start
+
+
+def friedman(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.random((rows, 20))
+    a, b, c, d, e = x.T[:5]
+    f = 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
+    return x, f + rng.normal(size=rows), f
+
+
+def stochtree_chains(x, y, x_new, seconds, num_chains=16, **prior):
+    """Draws at ``x_new`` from chains as long as the time allows."""
+    from stochtree import BARTModel
+
+    def run(thinning):
+        model = BARTModel()
+        model.sample(
+            x,
+            y,
+            num_gfr=0,
+            num_burnin=100 * thinning,
+            num_mcmc=100,
+            general_params={
+                "num_chains": num_chains,
+                "keep_every": thinning,
+                "num_threads": 1,
+                "random_seed": 0,
+            },
+            mean_forest_params={"num_trees": 1, **prior},
+        )
+        return model.predict(x_new, terms="y_hat").T.reshape(num_chains, 100, -1)
+
+    thinning = 80 // num_chains
+    _, trial = timed(lambda: run(thinning))
+    return timed(lambda: run(math.ceil(thinning * seconds / trial)))
+
+
+def speed(_):
+    import bartz
+
+    x, y, _ = friedman(100_000)
+    columns = read_covariates(x)
+    binning = Binning.of(columns)
+    data = binning.bins(columns), (y - y.mean()) / y.std(), np.full(len(y), y.var() / 2)
+    keys, num_steps = jax.random.split(jax.random.key(0), 8), 10
+
+    @jax.jit
+    def advance(states, target):
+        def one_step(state, key):
+            state, info = rule_moves.step(key, state, target)
+            return state, info.num_proposed
+
+        def chain(key, state):
+            return jax.lax.scan(one_step, state, jax.random.split(key, num_steps))
+
+        return jax.vmap(chain)(keys, states)
+
+    def peer(steps, depth):
+        options = {"num_trees": 1, "num_chains": None, "printevery": None, "maxdepth": depth + 1}
+        return bartz.Bart(np.float32(x.T), np.float32(y), n_burn=steps, n_save=10, **options)
+
+    for depth in (5, 12):  # the defaults of bartz and of jaxcart
+        target = jc.TableCART(max_depth=depth).target(binning.space, *data)
+        states, _ = advance(jax.vmap(rule_start.init, (0, None))(keys, target), target)
+        jax.block_until_ready(states)
+        (_, proposed), seconds = timed(lambda s=states, t=target: advance(s, t))
+        # The difference of two warm runs leaves out the peer's binning.
+        short, long = (
+            [timed(lambda n=n, d=depth: peer(n, d))[1] for _ in "cw"] for n in (10, 5010)
+        )
+        sweeps = proposed.size / seconds
+        print(
+            f"depth {depth}, each second: {jnp.sum(proposed) / seconds:,.0f} proposals, in "
+            f"{sweeps * (depth + 1):,.0f} passes over the rows and {sweeps:,.0f} full steps; "
+            f"bartz makes {5000 / (long[1] - short[1]):,.0f} steps of one proposal"
+        )
+
+
+def large(_):
+    x, y, _ = friedman(100_000)
+    x_new, _, f = friedman(5000, seed=1)
+    post, seconds = timed(lambda: jc.fit(x, y))
+    error = np.sqrt(np.mean((post.mean(x_new) - f) ** 2))
+    print(post, f"{seconds:.0f} s, RMSE {error:.2f}, mean sd {post.sd().mean():.2f}", sep="\n")
+    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
+
+
+def mixing(_):
+    rng = np.random.default_rng(0)
+    x = rng.random((500, 6))
+    x[:, 5] = x[:, 0] + 0.2 * rng.normal(size=500)
+    left = np.where(x[:, 1] < 0.3, 0, 2 + 2 * (x[:, 2] > 0.6))
+    right = np.where(x[:, 1] < 0.7, 1 + 3 * (x[:, 3] > 0.4), -1)
+    y = np.where(x[:, 0] < 0.5, left, right) + 0.7 * rng.normal(size=500)
+    jc.fit(x, y, model=jc.TableCART(num_steps=200))
+    post, seconds = timed(lambda: jc.fit(x, y))
+    results = {"jaxcart": (post.posterior.chains(jax.random.key(0)), seconds)}
+    results["stochtree"] = stochtree_chains(x, y, x, seconds)
+    for name, (chains, seconds) in results.items():
+        r_hat, size = split_r_hat(chains), effective_sample_size(chains)
+        print(
+            f"{name}, {seconds:.1f} s: R-hat median {np.median(r_hat):.3f}, "
+            f"worst {r_hat.max():.2f}; effective draws median {np.median(size):.0f}, "
+            f"worst {size.min():.0f}"
+        )
+
+
+def accuracy(file):
+    table = (pd.read_csv(file) if file else load_diabetes(as_frame=True).frame).to_numpy(float)
+    x, y = table[:, :-1], table[:, -1]
+    folds = list(KFold(5, shuffle=True, random_state=0).split(x))
+    jc.fit(x[folds[0][0]], y[folds[0][0]], model=jc.TableCART(num_steps=200))
+    peers = {
+        "stochtree, one chain": {"num_chains": 1},
+        "stochtree, 16 chains": {},
+        "stochtree, 16 chains, our tree prior": {"beta": 0.25, "min_samples_leaf": 1},
+    }
+    rows = []
+    for train, test in folds:
+        post, seconds = timed(lambda train=train: jc.fit(x[train], y[train]))
+        rows.append(("jaxcart", np.mean((post.mean(x[test]) - y[test]) ** 2), seconds))
+        for name, options in peers.items():
+            chains, taken = stochtree_chains(x[train], y[train], x[test], seconds, **options)
+            rows.append((name, np.mean((chains.mean(axis=(0, 1)) - y[test]) ** 2), taken))
+    means = pd.DataFrame(rows, columns=["method", "rmse", "seconds"]).groupby("method").mean()
+    print(means.assign(rmse=np.sqrt(means["rmse"])).round(2))
+
+
+if __name__ == "__main__":
+    tasks = {task.__name__: task for task in (speed, large, mixing, accuracy)}
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("task", choices=tasks)
+    parser.add_argument("file", nargs="?")
+    arguments = parser.parse_args()
+    tasks[arguments.task](arguments.file)
