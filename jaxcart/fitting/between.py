@@ -132,5 +132,5 @@ def _wander(sites: Values, mean: Values, typical_sd: float, distance: Values) ->
         changes.append(np.sqrt(np.mean(change**2)))
     relative = distance / span
     seen = np.interp(relative, [0, *_LAGS], [0, *np.maximum.accumulate(changes)])
-    unseen = 4 * typical_sd * relative  # a slope that the data could not have told from none
+    unseen = 32 * typical_sd * relative  # so that the band widens even where the fit is flat
     return seen * np.maximum(relative / _LAGS[-1], 1) + unseen

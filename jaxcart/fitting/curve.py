@@ -97,7 +97,9 @@ class CurveFit(Fit):
         return lines
 
 
-def fit_curve(data: Observations, model: dispatch.Model, rng_key: PRNGKeyArray | None) -> CurveFit:
+def fit_curve(
+    data: Observations, model: dispatch.Model, rng_key: PRNGKeyArray | None = None
+) -> CurveFit:
     """Fit ``model`` to one covariate. A model with a ``support`` takes y in its own units."""
     gaussian = not hasattr(model, "support")
     estimates_noise = gaussian and data.noise_scale is None

@@ -1,6 +1,6 @@
 """``fit`` and ``fit_grid``: read the data, and choose the model that suits them.
 
-Each kind of fit is imported when it is chosen, so that a curve does not wait for the others.
+The other kinds of fit are imported on first use, so that a curve does not wait for them.
 """
 
 import dataclasses
@@ -10,14 +10,11 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-import jaxcart
 from jaxcart.fitting.curve import fit_curve
 from jaxcart.fitting.observations import Observations, read_grid, read_table
 from jaxcart.fitting.result import Fit
-from jaxcart.models.dispatch import Model
-from jaxcart.models.smoother import CurveCART
-
-_DEFAULT_CURVE = CurveCART()
+from jaxcart.models.curve import CurveModel
+from jaxcart.models.dispatch import Model, default_model
 
 
 def fit(
@@ -33,8 +30,8 @@ def fit(
 ) -> Fit:
     """Estimate f from y = f(x) + noise.
 
-    One covariate gets ``CurveCART``, two numeric ones get ``SurfaceCART``, and anything more or
-    categorical gets ``TableCART``.
+    One covariate gets ``CurveCART``, two or three numeric ones get ``SurfaceCART``, and anything
+    more or categorical gets ``TableCART``.
 
     Args:
         x: Shape (n,) or (n, d): arrays, lists, pandas objects or dates, in any order, with ties.
@@ -85,23 +82,24 @@ def _fit(
     if likelihood != "gaussian":
         model = _count_model(data, likelihood, model)
     num_covariates = len(data.covariates)
-    if model is None and num_covariates == 1:
-        return fit_curve(data, _limited(_DEFAULT_CURVE, max_depth), rng_key)
+    if model is None:
+        numeric = not any(column.categories for column in data.covariates)
+        model = default_model(num_covariates, on_grid=on_grid, numeric=numeric)
+    if isinstance(model, CurveModel) and num_covariates == 1:
+        return fit_curve(data, _limited(model, max_depth))
 
+    from jaxcart.fitting.jumps import fit_jumps
+    from jaxcart.fitting.surface import fit_surface
+    from jaxcart.fitting.table import fit_table
     from jaxcart.models.lattice import LatticeModel
+    from jaxcart.models.nondyadic import NonDyadicCART
+    from jaxcart.models.table import TableCART
 
-    numeric = not any(column.categories for column in data.covariates)
-    is_surface = on_grid or (num_covariates == 2 and numeric)
-    if isinstance(model, LatticeModel) or (model is None and is_surface):
-        from jaxcart.fitting.surface import fit_surface
-
+    rng_key = jax.random.key(0) if rng_key is None else rng_key
+    if isinstance(model, LatticeModel):
         return fit_surface(data, model=model, max_depth=max_depth, on_grid=on_grid)
-    if model is None or isinstance(model, jaxcart.TableCART):
-        from jaxcart.fitting.table import fit_table
-
-        rng_key = jax.random.key(0) if rng_key is None else rng_key
+    if isinstance(model, TableCART):
         return fit_table(data, model=model, max_depth=max_depth, rng_key=rng_key)
-
     if not isinstance(model, Model):
         raise TypeError(f"model must be a jaxcart model, such as DyadicCART(). Got {model!r}.")
     if num_covariates > 1:
@@ -109,9 +107,7 @@ def _fit(
             f"{type(model).__name__} takes one covariate, and x has {num_covariates}. "
             "Leave out model= to get one that suits."
         )
-    if isinstance(model, jaxcart.NonDyadicCART):
-        from jaxcart.fitting.jumps import fit_jumps
-
+    if isinstance(model, NonDyadicCART):
         return fit_jumps(data, model=model, max_depth=max_depth)
     return fit_curve(data, _limited(model, max_depth), rng_key)
 

@@ -1,12 +1,14 @@
 """Runs any model of a curve on rows at sites. ``fit`` compiles these, and studies map them."""
 
 import dataclasses
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
+import jaxcart
 from jaxcart.bands.band import AnyArray
 from jaxcart.models.curve import CurveData, CurveModel, Layout, Selection, arrange
 from jaxcart.models.model import ExactModel, SampledModel
@@ -14,6 +16,15 @@ from jaxcart.models.smoother import CurveCART
 from jaxcart.posterior import Posterior
 
 Model = CurveModel | ExactModel | SampledModel
+_DEFAULT_CURVE = CurveCART()
+
+
+def default_model(num_covariates: int, *, on_grid: bool, numeric: bool = True) -> Any:
+    """The model that suits these covariates. The package loads it only now."""
+    if num_covariates == 1:
+        return _DEFAULT_CURVE
+    is_surface = on_grid or (numeric and num_covariates <= 3)
+    return jaxcart.SurfaceCART() if is_surface else jaxcart.TableCART()
 
 
 def on_grid(

@@ -40,7 +40,8 @@ def least_variance(data: CurveData) -> Float[Array, ""]:
     is_site = jnp.arange(len(y)) < size
     resolution = jnp.min(step, where=is_site & (step > 0), initial=jnp.inf)
     straying = jnp.mean((y - running.median_of_3(y, size)) ** 2, where=is_site)
-    return jnp.maximum(jnp.minimum(resolution**2 / 12, straying), float_variance(y))
+    is_coarse = jnp.mean(step == 0, where=is_site) > 0.25
+    return jnp.maximum(is_coarse * jnp.minimum(resolution**2 / 12, straying), float_variance(y))
 
 
 def float_variance(y: PerRow) -> float:

@@ -79,6 +79,15 @@ class _Descent(NamedTuple):
     left_share: PerCell
 
 
+def split_log_odds(
+    probability: Float[ArrayLike, ""], max_depth: ArrayLike, sites: Sites, num_grids: int
+) -> Float[Array, " heights"]:
+    """One split probability, except for cells of 2^-max_depth of the sites, or fewer."""
+    heights = jnp.arange(ShiftedGrids(sites.capacity, num_grids).num_heights)
+    too_deep = 2.0 ** (heights - 1 + max_depth) < sites.size
+    return jnp.where(too_deep, -jnp.inf, jax.scipy.special.logit(probability))
+
+
 class PooledTrees(eqx.Module):
     """Data at sites, with a prior on trees and leaves: all that the exact passes need.
 

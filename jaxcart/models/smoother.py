@@ -6,16 +6,14 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxcart.checks import require, require_positive
 from jaxcart.models import noise, outliers
 from jaxcart.models.curve import CurveData, CurveModel
 from jaxcart.models.leaves.polynomial import PolynomialLeaf
-from jaxcart.models.pooled import PooledTrees
+from jaxcart.models.pooled import PooledTrees, split_log_odds
 from jaxcart.models.smoother_posterior import CurvePosterior, Pass
-from jaxcart.trees.grids import ShiftedGrids
 
 _MOST_GAUSSIAN_PASSES = 6
 _ROBUST_PASSES = 2
@@ -59,7 +57,7 @@ class CurveCART(CurveModel):
     scales: tuple[float, ...] = (1.0, 0.5, 0.3, 0.2)
     split_probability: float = 0.5
     num_grids: int = eqx.field(default=16, static=True)
-    max_depth: int | None = eqx.field(default=None, static=True)
+    max_depth: int = 32
 
     def __check_init__(self) -> None:
         for scale in self.scales:
@@ -73,7 +71,7 @@ class CurveCART(CurveModel):
         self, data: CurveData, noise_scale: Float[ArrayLike, ""] | None
     ) -> CurvePosterior:
         data = jax.tree.map(jnp.asarray, data)
-        mean_weight = data.weights.sum() / jnp.count_nonzero(data.weights)
+        mean_weight = data.weights.sum() / data.sites.size  # of a site
         known_sd = 0 if noise_scale is None else noise_scale / jnp.sqrt(mean_weight)
         loc, scale = _standard_units(data, known_sd)
         y = jnp.where(data.weights > 0, (data.y - loc) / scale, 0)
@@ -86,9 +84,9 @@ class CurveCART(CurveModel):
             last = self._with_known_noise(data, (known_sd / scale) ** 2)
             lone = jnp.zeros(data.sites.capacity, bool)
             last = last_gaussian = last._replace(freedom=jnp.array(jnp.inf))
-        split_log_odds = self._split_log_odds(data)
+        log_odds = self._split_log_odds(data)
         return CurvePosterior(
-            last, last_gaussian, lone, data.sites, split_log_odds, loc, scale, mean_weight,
+            last, last_gaussian, lone, data.sites, log_odds, loc, scale, mean_weight,
             self.num_grids,
         )  # fmt: skip
 
@@ -129,6 +127,9 @@ class CurveCART(CurveModel):
             student = outliers.student_weights(data, level, context, variance)
             # Heavy tails make each square say less about the variance.
             worth = jnp.where(passes_left > 0, outliers.SCALE_INFORMATION, 2 / (kurtosis - 1))
+            # Outliers can make up nearly all of the sd of y.
+            clean_sd = jnp.mean(context.level**2 + variance, where=data.sites.widths > 0) ** 0.5
+            clean_scale = _prior_scale(data, context.level, clean_sd)
             plan = _Plan(
                 squares._replace(freedom=squares.freedom * worth),
                 degree_weights,
@@ -136,7 +137,7 @@ class CurveCART(CurveModel):
                 jnp.where(
                     passes_left == 1, outliers.skew_offset(data, level, student, variance), 0
                 ),
-                jnp.where(turns_robust, _size_of(data, context, variance), plan.prior_scale),
+                jnp.where(turns_robust, clean_scale, plan.prior_scale),
                 passes_left,
             )
             gaussian = jax.tree.map(
@@ -153,7 +154,10 @@ class CurveCART(CurveModel):
     def _first_plan(self, data: CurveData) -> _Plan:
         equal = jnp.ones(len(self.scales)) / len(self.scales)
         ones = jnp.ones_like(data.y)
-        return _Plan(noise.pilot(data), equal, ones, 0 * ones, ones[0], jnp.array(0))
+        # A row of little weight says little about how far f reaches.
+        y, weights = data.site_means(data.weights)
+        scale = _prior_scale(data, y * jnp.minimum(weights, 1) ** 0.5, 1.0)
+        return _Plan(noise.pilot(data), equal, ones, 0 * ones, scale, jnp.array(0))
 
     def _pass(
         self, data: CurveData, plan: _Plan, variance: Float[Array, " sites"], count: Int[Array, ""]
@@ -187,12 +191,7 @@ class CurveCART(CurveModel):
         return result, suggested / suggested.sum()
 
     def _split_log_odds(self, data: CurveData) -> Float[Array, "*heights"]:
-        log_odds = jax.scipy.special.logit(jnp.asarray(self.split_probability, float))
-        if self.max_depth is None:
-            return log_odds
-        grids = ShiftedGrids(data.sites.capacity, self.num_grids)
-        spans = 2.0 ** (np.arange(grids.num_heights) - 1 + min(self.max_depth, 32))
-        return jnp.where(spans < data.sites.size, -jnp.inf, log_odds)
+        return split_log_odds(self.split_probability, self.max_depth, data.sites, self.num_grids)
 
 
 def _standard_units(data: CurveData, least: Float[ArrayLike, ""]) -> tuple[Array, Array]:
@@ -204,7 +203,6 @@ def _standard_units(data: CurveData, least: Float[ArrayLike, ""]) -> tuple[Array
     return loc, jnp.where(sd > 0, sd, 1)
 
 
-def _size_of(data: CurveData, context: outliers.Context, variance: Array) -> Float[Array, ""]:
-    """The sd of y without its outliers, which can make up nearly all of it."""
-    is_site = data.sites.widths > 0
-    return jnp.sqrt(jnp.mean(context.level**2 + variance, where=is_site))
+def _prior_scale(data: CurveData, f: Array, sd: Float[ArrayLike, ""]) -> Float[Array, ""]:
+    """The sd of y, or enough to reach the extremes of f: a lone tall peak must not be shrunk."""
+    return jnp.maximum(sd, jnp.max(jnp.abs(f), where=data.sites.widths > 0, initial=0) / 3)

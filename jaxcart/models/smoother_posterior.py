@@ -27,7 +27,7 @@ class Pass(NamedTuple):
     y: PerSite
     precision: PerSite
     nominal_precision: PerSite  # before outliers were weighted down
-    noise_variance: PerSite  # of a row of average weight
+    noise_variance: PerSite  # at the weight of an average site
     leaf: PolynomialLeaf
     freedom: Scalar  # of the noise estimate
     is_robust: Bool[Array, ""]
@@ -39,8 +39,9 @@ class Pass(NamedTuple):
         return cls(ones, ones, ones, ones, ones, ones, leaf, ones[0], jnp.array(False))
 
     def half_width(self, level: Scalar, sites: Sites) -> PerSite:
-        # Beside a jump the pool's spread can exceed that of the site's own data, which is enough.
-        variance = jnp.minimum(self.variance, 1 / self.precision)
+        # Beside a jump the pool's variance can far exceed that of the site's own data. A little
+        # more than that is enough, as the mean lies near the data there.
+        variance = jnp.minimum(self.variance, 1.3 / self.precision)
         spread = pooled.spread(variance, self.nominal_precision, sites.size)
         return pooled.multiplier(level, sites.size, self.freedom) * spread
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,7 +88,7 @@ class Study:
 
         table = self.table
         names = [
-            table[keys].astype(str).agg(", ".join, axis=1) if keys else [""] * len(table)
+            [", ".join(str(v) for v in row if pd.notna(v)) for row in table[keys].to_numpy(object)]
             for keys in (self._varying(self.settings), self._varying(self.bands))
         ]
         return draw_study(table.assign(setting=names[0], series=names[1]))
@@ -102,9 +102,10 @@ class Study:
         if not body.unconverged.any():
             body = body.drop(columns="unconverged")
         heading = ", ".join(f"{key}={value}" for key, value in common.items())
-        return f"Coverage study: {heading}\n{body.to_string(index=False, float_format='{:.3f}'.format)}"
+        text = body.to_string(index=False, float_format="{:.3f}".format)
+        return f"Coverage study: {heading}\n{text}"
 
-    def _frames(self) -> Any:
+    def _frames(self) -> Iterator[tuple[Labels, pd.DataFrame]]:
         for setting, chunks in zip(self.settings, self.chunks, strict=True):
             if not chunks:
                 continue

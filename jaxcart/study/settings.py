@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-import jaxcart
 from jaxcart import signals
 from jaxcart.checks import require, require_level, require_positive
 from jaxcart.models import dispatch
@@ -120,13 +119,7 @@ def build_experiment(
     require_positive(scales, "noise_scale")
 
     if model is None:
-        model = (
-            jaxcart.CurveCART()
-            if len(x) == 1
-            else jaxcart.SurfaceCART()
-            if len(x) == 2 or design is None
-            else jaxcart.TableCART()
-        )
+        model = dispatch.default_model(len(x), on_grid=design is None)
     if len(x) == 1 and not is_random and not hasattr(model, "at_points"):
         model = dispatch.AtPoints.of(model, x[0])
     elif len(shape) == 1 and not is_random:
