@@ -1,6 +1,6 @@
 """Coverage and width of the paper's sets, at level 0.95 with noise of known sd 1.
 
-python benchmarks/paper_sets.py functionals | defaults | plain | cells | bands [replicates]
+python benchmarks/paper_sets.py functionals | defaults | plain | cells | bands | jump [replicates]
 """
 
 import sys
@@ -106,6 +106,17 @@ def bands(replicates=1000):
             print(name, f"2^{depth}", *entries, sep=" | ", flush=True)
 
 
+def jump(replicates=1000):
+    @batched
+    def score(y, f, key):
+        return jc.DyadicCART(jc.SemiDense()).posterior(y, 1.0).band(method="adaptive").contains(f)
+
+    print(
+        "adaptive band on a step:",
+        replicate(score, jc.signals.on_grid("step", N, 1), replicates, 50),
+    )
+
+
 RNG = np.random.default_rng(0)
-studies = {study.__name__: study for study in (functionals, defaults, plain, cells, bands)}
+studies = {study.__name__: study for study in (functionals, defaults, plain, cells, bands, jump)}
 studies[sys.argv[1]](*map(int, sys.argv[2:]))

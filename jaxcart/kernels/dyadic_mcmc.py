@@ -12,7 +12,7 @@ from jaxcart.grid import GridData
 from jaxcart.kernels import grow_prune, moves, twig
 from jaxcart.kernels.chain_posterior import ChainPosterior, diagnose
 from jaxcart.kernels.moves import FactorisedTarget, Move, State, Target
-from jaxcart.models.coefficients.covariance import DenseCoefficients
+from jaxcart.models.coefficients.covariance import CovariancePrior, DenseCoefficients
 from jaxcart.models.coefficients.prior import Factorised, GivenTree
 from jaxcart.models.dyadic import DyadicCART
 from jaxcart.models.dyadic_data import from_sequence, place_on_grid
@@ -52,6 +52,7 @@ class DyadicMCMC(SampledModel):
         num_samples: trees kept from each chain.
         num_warmup: trees drawn first and dropped.
         thinning: sweeps from one tree to the next. A sweep is a grow/prune and a twig step.
+            It is 100 unless given, or 10 under ``CovariancePrior``, whose steps are slow.
         twigs: False leaves the paper's grow/prune steps alone.
     """
 
@@ -59,20 +60,26 @@ class DyadicMCMC(SampledModel):
     num_chains: int = eqx.field(default=8, static=True)
     num_samples: int = eqx.field(default=500, static=True)
     num_warmup: int = eqx.field(default=100, static=True)
-    thinning: int = eqx.field(default=100, static=True)
+    thinning: int | None = eqx.field(default=None, static=True)
     twigs: bool = eqx.field(default=True, static=True)
 
     def __check_init__(self) -> None:
         if not isinstance(self.model, DyadicCART):
             raise TypeError(f"model must be a DyadicCART. Got {self.model!r}.")
-        for name, least in {
-            "num_chains": 2,
-            "num_samples": 4,
-            "num_warmup": 0,
-            "thinning": 1,
-        }.items():
-            if not isinstance(value := getattr(self, name), int) or value < least:
+        for name, value, least in (
+            ("num_chains", self.num_chains, 2),
+            ("num_samples", self.num_samples, 4),
+            ("num_warmup", self.num_warmup, 0),
+            ("thinning", self._thinning, 1),
+        ):
+            if not isinstance(value, int) or value < least:
                 raise ValueError(f"{name} must be a whole number, at least {least}. Got {value}.")
+
+    @property
+    def _thinning(self) -> int:
+        if self.thinning is not None:
+            return self.thinning
+        return 10 if isinstance(self.model.coefficient_prior, CovariancePrior) else 100
 
     def posterior(
         self,
@@ -144,7 +151,7 @@ class DyadicMCMC(SampledModel):
             return state, info.accepted
 
         def draw(state: State, key: PRNGKeyArray) -> tuple[State, tuple[Array, Array]]:
-            uniforms = jax.random.uniform(key, (self.thinning, 2, 3))
+            uniforms = jax.random.uniform(key, (self._thinning, 2, 3))
             state, accepted = jax.lax.scan(sweep, state, uniforms)
             return state, (state.tree, accepted.mean(dtype=float))
 

@@ -100,7 +100,8 @@ class ConditionallyUniform(TreePrior):
         if cap < 2**dense_levels:
             raise ValueError(message)
         log_size = self._log_size(jnp.arange(1.0, cap + 1))
-        log_size -= jax.nn.logsumexp(_log_counts(depth, cap, dense_levels) + log_size)
+        log_counts = jnp.asarray(_log_counts(depth, cap, dense_levels), log_size.dtype)
+        log_size -= jax.nn.logsumexp(log_counts + log_size)
         messages, shifts = _ascend(jnp.logaddexp, heap.to_levels(gains), cap, dense_levels)
         if cap < len(gains):
             near_cap = jax.nn.softmax(messages[0][0] + log_size)[-math.ceil(cap / 32) :].sum()
