@@ -52,7 +52,7 @@ class TableCART(eqx.Module):
             )
         require_positive(self.scale, "scale")
         _require_count(self.max_depth, "max_depth", 1, DEEPEST)
-        _require_count(self.num_chains, "num_chains", 1, 1024)
+        _require_count(self.num_chains, "num_chains", 2, 1024)  # one alone cannot show sticking
         _require_count(self.num_steps, "num_steps", 8, 10**8)
 
     def at_points(self, x: Float[ArrayLike, "n d"]) -> SampledModel:

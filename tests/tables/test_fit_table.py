@@ -226,6 +226,7 @@ def test_a_study_runs_it():
             "257 categories",
         ),
         (lambda: TableCART(num_steps=2.5), "num_steps"),
+        (lambda: TableCART(num_chains=1), "num_chains"),
         (lambda: TableCART(scale=0.0), "scale"),
         (lambda: TableCART(SemiDense()), "GaltonWatson"),
     ],
