@@ -1,4 +1,7 @@
-"""Coverage of the count and binary bands of ``fit``: python benchmarks/counts.py [replicates] [n]"""
+"""Coverage of the count and binary bands of ``fit``.
+
+python benchmarks/counts.py [replicates] [n]
+"""
 
 import sys
 
@@ -8,10 +11,10 @@ import numpy as np
 from jaxcart import signals
 from jaxcart.models.counts import LIKELIHOODS
 
-TRUTHS = ("sine", "heavisine", "step", "blocks")
+TRUTHS = ("sine", "heavisine", "step", "blocks", "bumps")
 RANGES = {
-    "poisson": [(0.05, 1), (1, 10), (0, 30), (100, 1000)],
-    "bernoulli": [(0.1, 0.9), (0.01, 0.2), (0, 1)],
+    "poisson": [(0.05, 1), (1, 3), (1, 10), (0, 30), (100, 1000)],
+    "bernoulli": [(0.1, 0.9), (0.3, 0.7), (0.01, 0.2), (0, 1)],
 }
 
 

@@ -16,9 +16,8 @@ from jaxcart.models.curve import CurveData, CurveModel
 from jaxcart.models.leaves.bernoulli import BernoulliLeaf
 from jaxcart.models.leaves.leaf import Leaf
 from jaxcart.models.leaves.poisson import PoissonLeaf
-from jaxcart.models.pooled import Moments, PooledTrees
+from jaxcart.models.pooled import Moments, PooledTrees, split_log_odds
 from jaxcart.posterior import Posterior
-from jaxcart.trees.grids import ShiftedGrids
 
 PerSite = Float[Array, " sites"]
 Scalar = Float[Array, ""]
@@ -30,13 +29,16 @@ _LARGEST_COUNT = 1e12
 class CountModel(CurveModel):
     """Trees with a constant mean in each leaf, under a conjugate prior centred on the mean of y.
 
-    A row of weight w counts as w rows.
+    The prior is worth as many events as one of ``strengths``, whichever has the highest evidence.
+    A vague prior alone would shun weak features, and a firm one would flatten tall peaks. A row of
+    weight w counts as w rows.
     """
 
     support: ClassVar[tuple[float, float]]  # of the mean
 
-    split_probability: float = 0.5
-    max_depth: int | None = eqx.field(default=None, static=True)
+    strengths: tuple[float, ...] = (0.5, 1.5, 4.0)
+    split_probability: float = 0.6
+    max_depth: int = 32
 
     @abc.abstractmethod
     def check(self, y: np.ndarray) -> None:
@@ -47,8 +49,8 @@ class CountModel(CurveModel):
         """Draw y with the given mean."""
 
     @abc.abstractmethod
-    def leaf(self, total: Scalar, weight: Scalar) -> Leaf:
-        """The prior, given the weighted sum of y and the sum of the weights."""
+    def leaf(self, strength: Scalar, total: Scalar, weight: Scalar) -> Leaf:
+        """The prior of that strength, given the weighted sum of y and the sum of the weights."""
 
     @abc.abstractmethod
     def stabilize(self, mean: PerSite) -> PerSite:
@@ -66,15 +68,18 @@ class CountModel(CurveModel):
         data = jax.tree.map(jnp.asarray, data)
         y, weights = data.site_means(jnp.asarray(data.weights))
         y = jnp.where(weights > 0, jnp.clip(y, *self.support), 0)
-        leaf = self.leaf((weights * y).sum(), weights.sum())
-        statistics = leaf.summarize(y, weights, jnp.asarray(data.sites.position))
-        log_odds = jax.scipy.special.logit(jnp.asarray(self.split_probability, float))
-        if self.max_depth is not None:
-            heights = np.arange(ShiftedGrids(data.sites.capacity, _NUM_GRIDS).num_heights)
-            too_deep = heights + self.max_depth - 1 < jnp.log2(data.sites.size)
-            log_odds = jnp.where(too_deep, -jnp.inf, log_odds)
-        trees = PooledTrees(leaf, statistics, data.sites, log_odds, _NUM_GRIDS)
-        return CountPosterior(self, trees, trees.moments(), weights)
+        log_odds = split_log_odds(self.split_probability, self.max_depth, data.sites, _NUM_GRIDS)
+
+        def pool(strength: Scalar) -> PooledTrees:
+            leaf = self.leaf(strength, (weights * y).sum(), weights.sum())
+            statistics = leaf.summarize(y, weights, jnp.asarray(data.sites.position))
+            return PooledTrees(leaf, statistics, data.sites, log_odds, _NUM_GRIDS)
+
+        strengths = jnp.asarray(self.strengths, float)
+        candidates = jax.lax.map(lambda strength: pool(strength).moments(), strengths)
+        best = candidates.log_evidence.argmax()
+        moments = jax.tree.map(lambda field: field[best], candidates)
+        return CountPosterior(self, pool(strengths[best]), moments, weights)
 
 
 class PoissonCART(CountModel):
@@ -92,9 +97,9 @@ class PoissonCART(CountModel):
     def simulate(self, rng_key: PRNGKeyArray, mean: Float[ArrayLike, "*rows"]) -> Array:
         return jax.random.poisson(rng_key, mean).astype(float)
 
-    def leaf(self, total: Scalar, weight: Scalar) -> PoissonLeaf:
+    def leaf(self, strength: Scalar, total: Scalar, weight: Scalar) -> PoissonLeaf:
         # Half an event is added, so that the prior stays proper when every count is zero.
-        return PoissonLeaf(0.5, 0.5 * weight / (total + 0.5))
+        return PoissonLeaf(strength, strength * weight / (total + 0.5))
 
     def stabilize(self, mean: PerSite) -> PerSite:
         return 2 * jnp.sqrt(mean)
@@ -119,10 +124,10 @@ class BernoulliCART(CountModel):
     def simulate(self, rng_key: PRNGKeyArray, mean: Float[ArrayLike, "*rows"]) -> Array:
         return jax.random.bernoulli(rng_key, mean).astype(float)
 
-    def leaf(self, total: Scalar, weight: Scalar) -> BernoulliLeaf:
-        # Half a row of the rarer outcome, which is the Poisson prior when that outcome is rare.
+    def leaf(self, strength: Scalar, total: Scalar, weight: Scalar) -> BernoulliLeaf:
+        # Events are rows of the rarer outcome, so this is the Poisson prior when those are few.
         successes, failures = total + 0.5, jnp.maximum(weight - total, 0) + 0.5
-        share = 0.5 / jnp.minimum(successes, failures)
+        share = strength / jnp.minimum(successes, failures)
         return BernoulliLeaf(share * successes, share * failures)
 
     def stabilize(self, mean: PerSite) -> PerSite:

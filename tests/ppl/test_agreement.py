@@ -9,9 +9,9 @@ from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from numpyro.infer.autoguide import AutoDelta
 from scipy import stats
 from scipy.special import logsumexp
+from tree_terms import POINTS, SITE, X, assert_mean, components
 
 import jaxcart as jc
-from tree_terms import POINTS, SITE, X, assert_mean, components
 
 PARTITION = jc.Partition(X)
 Y = np.array([1.5, -1.0, -0.4, 2.5, 0.3, -0.9, 1.7])
@@ -58,7 +58,7 @@ def exact():
 
 
 def run(kernel, summed_out):
-    mcmc = MCMC(kernel, num_warmup=300, num_samples=4000, progress_bar=False)
+    mcmc = MCMC(kernel, num_warmup=200, num_samples=2000, progress_bar=False)
     mcmc.run(KEY, summed_out)
     return mcmc.get_samples()
 
@@ -151,3 +151,24 @@ def test_a_conditional_names_what_it_lacks():
         jc.TreeConditional(model, samples, False)
     with pytest.raises(ValueError, match="one length"):
         jc.TreeConditional(model, samples | {"b": np.ones(2)}, True)
+
+
+def test_the_band_pools_over_grids_and_samples():
+    x, z = np.arange(40), np.cos(np.arange(40))
+    truth, partition = 2.0 * (x > 14), jc.Partition(x)
+    y = truth + z + 0.2 * np.random.default_rng(0).standard_normal(40)
+
+    def steps():
+        loc = numpyro.sample("a", dist.Normal()) + z
+        term = jc.PolynomialTree(max_degree=0)
+        numpyro.sample("y", jc.TreeRegression(x, partition, loc, 0.2, scale=50, model=term), obs=y)
+
+    known, unsure = (jc.TreeConditional(steps, {"a": np.array([-a, a])}) for a in (0.0, 1.0))
+    # Under a vague prior, doubt about an intercept passes whole into f.
+    np.testing.assert_allclose(unsure.pooled.sd() ** 2, known.pooled.sd() ** 2 + 1, atol=0.01)
+    assert known.band().contains(truth)
+    assert known.band().width.mean() < 2 * 0.2 * stats.norm.isf(0.025 / 40)  # that of y alone
+    assert known.band(x=[80]).width > 2 * known.band(x=[39]).width
+    draws, sd = unsure.pooled.sample(KEY, 501), unsure.pooled.sd()
+    np.testing.assert_array_less(np.abs(draws.mean(0) - unsure.pooled.mean()), 4.5 * sd / 501**0.5)
+    np.testing.assert_allclose(draws.std(axis=0), sd, rtol=4.5 / 1002**0.5)

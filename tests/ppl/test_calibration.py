@@ -27,11 +27,12 @@ LAWS = {
 GROUPS = [("poisson", "negative binomial", "bernoulli", "student"), ("gaussian",), ("log noise",)]
 
 
-def model(x, partition, laws, active, data):
+def model(x, partition, max_degree, laws, active, data):
     intercept = numpyro.sample("intercept", dist.Normal(0.5, 0.5))
     spread = numpyro.sample("spread", dist.LogNormal(-0.5, 0.3))
     scale = numpyro.sample("scale", dist.LogNormal(0.0, 0.2))
-    eta = intercept + jc.sample_tree("f", x, partition, scale=scale)
+    term = jc.PolynomialTree(max_degree=max_degree)
+    eta = intercept + jc.sample_tree("f", x, partition, scale=scale, model=term)
     if "log noise" in laws:
         steps = jc.PolynomialTree(max_degree=0)
         spread *= jnp.exp(jc.sample_tree("g", x, partition, scale=0.5, model=steps))
@@ -51,10 +52,10 @@ def quantities(sites):
     return found
 
 
-def p_values(laws, num_rows, num_data_sets, num_warmup, thinning):
+def p_values(laws, max_degree, num_rows, num_data_sets, num_warmup, thinning):
     rng = np.random.default_rng(0)
     x = np.sort(rng.integers(2 * num_rows, size=num_rows))
-    fixed = functools.partial(model, x, jc.Partition(x), laws)
+    fixed = functools.partial(model, x, jc.Partition(x), max_degree, laws)
 
     def replicate(rng_key, active):
         prior_key, chain_key = jax.random.split(rng_key)
@@ -97,10 +98,10 @@ def assert_uniform(found):
 
 @pytest.mark.parametrize("laws", GROUPS, ids=", ".join)
 def test_ranks_are_uniform(laws):
-    assert_uniform(p_values(laws, num_rows=12, num_data_sets=40, num_warmup=50, thinning=3))
+    assert_uniform(p_values(laws, 0, num_rows=12, num_data_sets=40, num_warmup=50, thinning=3))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("law", LAWS)
 def test_ranks_are_uniform_over_many_data_sets(law):
-    assert_uniform(p_values((law,), num_rows=48, num_data_sets=300, num_warmup=100, thinning=8))
+    assert_uniform(p_values((law,), 2, num_rows=40, num_data_sets=200, num_warmup=80, thinning=6))

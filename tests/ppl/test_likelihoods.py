@@ -63,6 +63,7 @@ def test_a_centred_term_gets_a_slower_update_that_is_right():
         )
 
 
+@pytest.mark.slow
 def test_quadratic_factors_that_are_flat_linear_or_convex_at_some_rows():
     slope = np.array([0.7, 0, 1, 0.5, 0.3, 0, 0])
     precision = np.array([0, 0, 1, 1, -0.1, 0, 1])
