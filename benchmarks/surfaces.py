@@ -39,23 +39,25 @@ def denoise(_):
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
 
 
-def coverage(replicates):
+def coverage(options):
     rng = np.random.default_rng(0)
     designs = {
         "64 x 64": lambda: (np.indices((64, 64)) + 1) / 64,
         "2000 in 2-D": lambda: rng.random((2, 2000)),
         "200 in 2-D": lambda: rng.random((2, 200)),
-        "1000 in 3-D": lambda: rng.random((3, 1000)),
     }
+    if options.three_dimensions:
+        designs = {"1000 in 3-D": lambda: rng.random((3, 1000))}
     for design, draw in designs.items():
         for name, surface in SURFACES.items():
             results = []
-            for _ in range(replicates):
+            for _ in range(options.replicates):
                 x = draw()
                 f = surface(*x)
                 f *= 3 / f.std()
                 y = f + rng.normal(size=f.shape)
-                band = (jc.fit_grid(y) if y.ndim > 1 else jc.fit(x.T, y)).band()
+                fit = jc.fit_grid(y) if y.ndim > 1 else jc.fit(x.T, y, model=jc.SurfaceCART())
+                band = fit.band()
                 results.append(
                     [band.contains(f), band.width.mean(), np.mean((band.center - f) ** 2)]
                 )
@@ -83,5 +85,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--replicates", type=int, default=100)
+    parser.add_argument("--three-dimensions", action="store_true")
     arguments = parser.parse_args()
-    studies[arguments.study](arguments.replicates)
+    studies[arguments.study](arguments)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -97,6 +98,7 @@ class UnbalancedHaar(eqx.Module):
         nodes, values = self._table()
         return coefficients[0] + (coefficients[nodes] * values).sum(0)
 
+    @jax.jit
     def _table(self) -> tuple[Int[Array, "levels n"], Float[Array, "levels n"]]:
         """On each level, the node that holds each point and the value of its wavelet there."""
         start, cut, stop = (jnp.asarray(ends) for ends in (self.start, self.cut, self.stop))
