@@ -112,6 +112,7 @@ class TreeRegression(JointDistribution):
         y = jnp.asarray(value, float)
         if y.shape[-1:] != self.event_shape:
             raise ValueError(f"y must have shape {self.event_shape}, as x has. Got {y.shape}.")
+        require(y, lambda v: ~np.isinf(v), "y must be finite: use NaN for a missing value.")
         return jnp.vectorize(lambda y: self.noisy_tree.log_prob(y), signature="(n)->()")(y)
 
     @property
