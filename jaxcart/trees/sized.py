@@ -21,6 +21,7 @@ from jaxcart.trees import heap
 from jaxcart.trees.distribution import ExactTrees
 from jaxcart.trees.hyperparameter import as_leaf
 from jaxcart.trees.priors import TreePrior
+from jaxcart.trees.sum_product import log_add
 
 Messages = Float[Array, "cells splits"]
 Combine = Callable[[Array, Array], Array]
@@ -102,7 +103,7 @@ class ConditionallyUniform(TreePrior):
         log_size = self._log_size(jnp.arange(1.0, cap + 1))
         log_counts = jnp.asarray(_log_counts(depth, cap, dense_levels), log_size.dtype)
         log_size -= jax.nn.logsumexp(log_counts + log_size)
-        messages, shifts = _ascend(jnp.logaddexp, heap.to_levels(gains), cap, dense_levels)
+        messages, shifts = _ascend(log_add, heap.to_levels(gains), cap, dense_levels)
         if cap < len(gains):
             near_cap = jax.nn.softmax(messages[0][0] + log_size)[-math.ceil(cap / 32) :].sum()
             log_size = eqx.error_if(log_size, near_cap > NEGLIGIBLE, message)
@@ -175,7 +176,7 @@ def _to_children(outside: Messages, below: Messages) -> Messages:
     width = below.shape[1]
     sibling = below.reshape(-1, 2, width)[:, ::-1].reshape(-1, width)
     outside = jnp.repeat(outside, 2, axis=0)
-    return _multiply(jnp.logaddexp, sibling[:, ::-1], outside, width, start=width - 1)
+    return _multiply(log_add, sibling[:, ::-1], outside, width, start=width - 1)
 
 
 def _share_out(

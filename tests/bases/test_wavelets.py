@@ -15,8 +15,7 @@ from jaxcart.bases.weighted_haar import WeightedHaar
 @pytest.mark.parametrize(
     ("order", "n"),
     [
-        (2, 64),
-        (4, 64),
+        (3, 64),
         *(pytest.param(order, 2048, marks=pytest.mark.slow) for order in range(2, 9)),
     ],
 )

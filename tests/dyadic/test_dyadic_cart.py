@@ -11,6 +11,7 @@ from scipy import stats
 
 import jaxcart as jc
 from jaxcart.models.coefficients.laplace import LaplaceSlab
+from jaxcart.trees.sum_product import log_add
 
 Y = np.array([0.3, -0.1, 0.2, 2.1, 1.9, 2.4, 2.2, 1.6])
 
@@ -75,19 +76,32 @@ def test_float32_holds_when_the_signal_is_300_times_the_noise(model):
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("scale", [1e-3, 0.08, 1.0])
+@jax.jit
+def draws_and_moments(slab):
+    return slab.sample(jax.random.key(0)), slab.moments()
+
+
+@pytest.mark.parametrize("scale", [1e-3, 0.08, 0.15, 1.0])
 def test_laplace_draws_follow_their_law_far_into_the_tail(scale):
     slab = LaplaceSlab(np.full(20_000, 1.5), 1.0, scale)
     grid = np.linspace(-1, 1, 200_001) * min(30 * scale, 9)
     density = np.exp(-((grid - 1.5) ** 2) / 2 - abs(grid) / scale)
     density /= density.sum()
-    draws, (mean, variance) = jax.jit(lambda s: (s.sample(jax.random.key(0)), s.moments()))(slab)
+    draws, (mean, variance) = draws_and_moments(slab)
     assert (
         stats.kstest(np.asarray(draws), lambda x: np.interp(x, grid, density.cumsum())).pvalue
         > 1e-4
     )
     sd = np.sqrt(density @ grid**2 - (density @ grid) ** 2)
     np.testing.assert_allclose([mean[0], variance[0] ** 0.5], [density @ grid, sd], atol=1e-4 * sd)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_log_add_is_logaddexp(x64, dtype):
+    a = np.append(np.linspace(-60, 60, 2401), -np.inf).astype(dtype)
+    for b in dtype(0), dtype(-np.inf):
+        found = jax.jit(log_add)(a, b)
+        np.testing.assert_allclose(found, np.logaddexp(a, b), rtol=4 * np.finfo(dtype).eps)
 
 
 def test_sequence_model():

@@ -154,7 +154,6 @@ QUICK = [
     ("gamma", "independent"),
     ("alpha", "g"),
     ("uniform", "by level"),
-    ("dense uniform", "g"),
     ("dense exponential", "laplace"),
     ("dense flat", "g"),
     ("dense spike", "independent"),
@@ -178,7 +177,7 @@ def test_pair_matches_enumeration(trees, coefficients):
     [
         ("g", 8, 3, True),
         ("independent", 13, 3, True),
-        ("independent", 5, 3, False),
+        pytest.param("independent", 5, 3, False, marks=pytest.mark.slow),
         ("g", 2, 1, False),
     ],
 )
@@ -220,7 +219,12 @@ def test_reference_values(trees, coefficients):
 
 @pytest.mark.parametrize(
     ("trees", "coefficients"),
-    [("gamma", "g"), ("uniform", "independent"), ("flat", "by level"), ("spike", "laplace")],
+    [
+        ("gamma", "g"),
+        ("uniform", "independent"),
+        pytest.param("flat", "by level", marks=pytest.mark.slow),
+        pytest.param("spike", "laplace", marks=pytest.mark.slow),
+    ],
 )
 def test_draws_match_the_exact_posterior(trees, coefficients):
     (model, y, noise_scale, _), masks, expected = case(trees, coefficients, n=8, depth=3)

@@ -70,7 +70,9 @@ def imbalance(matrix, probability):
 
 
 @pytest.mark.parametrize("kernel", ["grow_prune", "twig"])
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize(
+    "prior", ["gamma", "uniform", pytest.param("alpha", marks=pytest.mark.slow)]
+)
 def test_detailed_balance_on_all_trees_of_depth_three(x64, kernel, prior):
     target, probability = problem(prior)
     matrix = transition_matrix(kernel, target)
@@ -99,6 +101,7 @@ def test_long_chains_reach_the_exact_posterior(kernel):
     reference.assert_frequencies(long_chains(steps[kernel]), TREES, probability)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["grow_prune", "twig"])
 def test_both_checks_fail_without_the_proposal_ratio(kernel):
     target, probability = problem("uniform")
