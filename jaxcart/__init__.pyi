@@ -1,8 +1,10 @@
 from . import signals as signals
 from .bands.band import Band as Band
-from .bases import pinball as pinball
 from .bases.daubechies import Daubechies as Daubechies
 from .bases.haar import Haar as Haar
+from .bases.pinball import g_prior_covariance as g_prior_covariance
+from .bases.pinball import log_marginal_likelihood as log_marginal_likelihood
+from .bases.pinball import pinball_matrix as pinball_matrix
 from .bases.unbalanced import UnbalancedHaar as UnbalancedHaar
 from .fitting.front import fit as fit
 from .fitting.front import fit_grid as fit_grid

@@ -5,6 +5,7 @@ better than a short trailing axis, and a constant costs no more than a plain arr
 """
 
 import itertools
+import math
 
 from jaxtyping import Array, ArrayLike, Float
 
@@ -38,8 +39,7 @@ def restrict(
     a: Polynomial, center: Float[Array, "*cells"], half_width: Float[Array, "*cells"]
 ) -> Polynomial:
     """The same function, in the coordinate of the part ``center ± half_width`` of the cell."""
-    shifted = list(a)
-    for done in range(len(a) - 1):
-        for power in reversed(range(done, len(a) - 1)):
-            shifted[power] = shifted[power] + center * shifted[power + 1]
-    return (shifted[0], *(c * half_width**power for power, c in enumerate(shifted[1:], 1)))
+    derivatives = (
+        tuple(math.comb(j, power) * a[j] for j in range(power, len(a))) for power in range(len(a))
+    )
+    return tuple(evaluate(d, center) * half_width**power for power, d in enumerate(derivatives))

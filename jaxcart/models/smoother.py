@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxcart import running
 from jaxcart.checks import require, require_positive
 from jaxcart.models import noise, outliers
 from jaxcart.models.curve import CurveData, CurveModel
@@ -156,7 +157,10 @@ class CurveCART(CurveModel):
         ones = jnp.ones_like(data.y)
         # A row of little weight says little about how far f reaches.
         y, weights = data.site_means(data.weights)
-        scale = _prior_scale(data, y * jnp.minimum(weights, 1) ** 0.5, 1.0)
+        y *= jnp.minimum(weights, 1) ** 0.5
+        # A single far point is likely an outlier, so it counts for half.
+        reach = jnp.maximum(jnp.abs(running.median_of_3(y, data.sites.size)), jnp.abs(y) / 2)
+        scale = _prior_scale(data, reach, 1.0)
         return _Plan(noise.pilot(data), equal, ones, 0 * ones, scale, jnp.array(0))
 
     def _pass(

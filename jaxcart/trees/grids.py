@@ -20,7 +20,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 Cells = TypeVar("Cells")  # a pytree of float arrays with one entry a cell; zeros mean "empty"
-Buffer = Float[Array, "fields slots"]  # an even level, an odd level, and one empty cell
+Buffer = Float[Array, "fields slots"]  # one level, overwritten by the next, and an empty cell
 Indices = Int[Array, "*cells"]
 IndicesLike = Int[ArrayLike, "*cells"]
 
@@ -61,9 +61,9 @@ class ShiftedGrids:
             children = self._children(height, first + jnp.arange(self._block))
             left, right = (self._read(buffer, structure, height - 1, side) for side in children)
             message, record = visit(left, right, height)
-            return self._write(buffer, message, height, first), record
+            return _write(buffer, message, first), record
 
-        _, records = jax.lax.scan(step, self._buffer(sites, -1), self._schedule)
+        _, records = jax.lax.scan(step, self._buffer(sites), self._schedule)
         return jax.tree.map(jnp.ravel, records)
 
     def sweep_down(
@@ -80,18 +80,20 @@ class ShiftedGrids:
         """
         structure = jax.tree.structure(above_roots)
 
-        def step(buffer: Buffer, block: tuple[tuple[Array, Array], Any]) -> tuple[Buffer, Any]:
-            (height, first), record = block
+        heights, firsts = self._schedule
+
+        def step(buffer: Buffer, block: Array) -> tuple[Buffer, Any]:
+            height, first = jnp.asarray(heights)[block], jnp.asarray(firsts)[block]
+            record = jax.tree.map(lambda a: a.reshape(-1, self._block)[block], records)
             parents = self._parents(height, first + jnp.arange(self._block))
             left_of, right_of = (self._read(buffer, structure, height + 1, p) for p in parents)
             state, tally = visit(left_of, right_of, record)
-            return self._write(buffer, state, height, first), tally
+            return _write(buffer, state, first), tally
 
         top = jax.tree.map(lambda a: jnp.full(self.num_grids, a), above_roots)
-        blocks = self._schedule, jax.tree.map(lambda a: a.reshape(-1, self._block), records)
-        buffer, tallies = jax.lax.scan(
-            step, self._buffer(top, self.num_heights), blocks, reverse=True
-        )
+        # Windows now read to their right, and rows to their left.
+        order = np.lexsort((np.where(heights < self._shared_height, firsts, -firsts), -heights))
+        buffer, tallies = jax.lax.scan(step, self._buffer(top), order)
         states = jax.tree.unflatten(structure, list(buffer[:, : self.capacity]))
         return states, jax.tree.map(lambda a: a.sum(0), tallies)
 
@@ -99,9 +101,11 @@ class ShiftedGrids:
         """The flat index of the cell of that grid and height which holds ``site``."""
         last = self.last_site(grid, height, site)
         in_rows = (last >> height) * self.num_grids + grid
-        level_starts = np.flatnonzero(self._schedule[1] == 0) * self._block
         within = jnp.where(height <= self._shared_height, last, in_rows)
-        return jnp.asarray(level_starts)[height] + within
+        # Where each level has its block of index 0, and which way the other blocks lie from it.
+        origins = jnp.asarray(np.flatnonzero(self._schedule[1] == 0))[height]
+        direction = jnp.where(height <= self._shared_height, -1, 1)
+        return (origins + direction * (within // self._block)) * self._block + within % self._block
 
     def last_site(self, grid: IndicesLike, height: IndicesLike, site: IndicesLike) -> Indices:
         """Where that cell ends, which may be past the last site."""
@@ -125,7 +129,7 @@ class ShiftedGrids:
 
     @property
     def _slots(self) -> int:
-        """The room for one level in a buffer."""
+        """The room for the longest level."""
         return -(-(self.capacity + self.num_grids) // self._block) * self._block
 
     def _length(self, height: Any) -> Any:
@@ -136,12 +140,18 @@ class ShiftedGrids:
 
     @functools.cached_property
     def _schedule(self) -> tuple[Int[np.ndarray, " blocks"], Int[np.ndarray, " blocks"]]:
-        """The height of each block, and its first index within that level."""
+        """The height of each block, and its first index within that level.
+
+        A level overwrites the one before. Windows read to their left and rows to their right, so
+        this order spares what is yet to be read.
+        """
         heights, firsts = np.transpose(
             [
                 (height, first)
                 for height in range(self.num_heights)
-                for first in range(0, max(self._length(height), self._block), self._block)
+                for first in range(0, self._length(height), self._block)[
+                    :: -1 if height <= self._shared_height else 1
+                ]
             ]
         )
         return heights, firsts
@@ -167,18 +177,16 @@ class ShiftedGrids:
         """1 where the grid's first cell of this height is a right child, and 0 where a left."""
         return (jnp.asarray(self.offsets)[grid] >> height) & 1
 
-    def _buffer(self, cells: Cells, height: int) -> Buffer:
+    def _buffer(self, cells: Cells) -> Buffer:
         level = jnp.stack(jax.tree.leaves(cells))
-        before = height % 2 * self._slots
-        return jnp.pad(level, ((0, 0), (before, 2 * self._slots + 1 - before - level.shape[1])))
+        return jnp.pad(level, ((0, 0), (0, self._slots + 1 - level.shape[1])))
 
     def _read(self, buffer: Buffer, structure: Any, height: Array, index: Indices) -> Any:
-        exists = (index >= 0) & (index < self._length(height))
-        slot = jnp.where(exists, (height & 1) * self._slots + index, 2 * self._slots)
+        slot = jnp.where((index >= 0) & (index < self._length(height)), index, self._slots)
         cells = buffer.at[:, slot].get(mode="promise_in_bounds", wrap_negative_indices=False)
         return jax.tree.unflatten(structure, list(cells))
 
-    def _write(self, buffer: Buffer, cells: Cells, height: Array, first: Array) -> Buffer:
-        block = jnp.stack(jax.tree.leaves(cells))
-        start = (height & 1) * self._slots + first
-        return jax.lax.dynamic_update_slice_in_dim(buffer, block, start, axis=1)
+
+def _write(buffer: Buffer, cells: Cells, first: Array) -> Buffer:
+    block = jnp.stack(jax.tree.leaves(cells))
+    return jax.lax.dynamic_update_slice_in_dim(buffer, block, first, axis=1)

@@ -62,7 +62,7 @@ def trees(draw):
 
 @jax.jit
 def matrices(tree):
-    return jc.pinball.pinball_matrix(tree), jc.pinball.g_prior_covariance(tree, 3.0)
+    return jc.pinball_matrix(tree), jc.pinball.g_prior_covariance(tree, 3.0)
 
 
 def pinball(tree):
@@ -107,10 +107,8 @@ def test_marginal_likelihood_under_vmap(x64):
     y, design, masks = np.sin(np.arange(8.0)), reference.haar_matrix(8, 3), reference.all_trees(3)
 
     def found(tree):
-        covariance = jc.pinball.g_prior_covariance(tree, 5.0)
-        return jc.pinball.log_marginal_likelihood(
-            tree, design.T @ y / 8, covariance, noise_scale=0.7
-        )
+        covariance = jc.g_prior_covariance(tree, 5.0)
+        return jc.log_marginal_likelihood(tree, design.T @ y / 8, covariance, noise_scale=0.7)
 
     def covariance(tree):
         return 5 * np.linalg.inv(reference.pinball(tree).T @ reference.pinball(tree))
@@ -123,6 +121,6 @@ def test_marginal_likelihood_under_vmap(x64):
 
 def test_pinball_refuses_what_is_no_tree_or_does_not_fit():
     with pytest.raises(ValueError, match="parent"):
-        jc.pinball.pinball_matrix([True, False, True, False])
+        jc.pinball_matrix([True, False, True, False])
     with pytest.raises(Exception, match="max_leaves = 3"):
-        jc.pinball.pinball_matrix(np.ones(4, bool), 3)
+        jc.pinball_matrix(np.ones(4, bool), 3)

@@ -66,7 +66,7 @@ def test_noise_free_y_is_held_by_the_band(name):
 
 
 def test_the_ends_do_not_leak_into_each_other():
-    x, f, y = noisy("zero")
+    x, _, y = noisy("zero")
     fit = jc.fit(x, y + 100 * (x < 0.2))
     assert fit.band().contains(100 * (x < 0.2))
     np.testing.assert_allclose(fit.mean()[[0, -1]], [100, 0], atol=4 / np.sqrt(20))

@@ -1,4 +1,4 @@
-"""Measure the default band on curves: `python benchmarks/coverage.py [PART ...]`."""
+"""Measure the default band on curves: `python benchmarks/curves.py [PART ...]`."""
 
 import argparse
 

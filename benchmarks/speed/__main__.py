@@ -1,0 +1,94 @@
+"""Time jaxcart beside its installed peers: `python benchmarks/speed [CASE[:SIZE] ...]`.
+
+Each case runs in a process of its own with no compilation cache, on JAX's default device. Cold is
+the time from the start of that process to its first result, and warm is the median of later calls.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import time
+
+WARM_SECONDS = 3
+
+# What is compared, our case, the peers' cases, how many of the peer's calls count, and the target.
+RATIOS = [
+    ("warm", "fit_and_band:1024", ["stochtree_default:1024"], 1, 150),
+    ("warm", "fit_and_band:1048576", ["bartz_300_steps:1048576"], 1, 1),
+    ("cold", "fit_and_band:1024", ["bartz_forest:1024"], 1, 2),
+    ("warm", "dyadic:1048576", ["pywavelets_haar:1048576"], 1, 1),
+    ("warm", "dyadic_gradient:1048576", ["dyadic:1048576"], 2, 1),
+    ("each", "dyadic_draws:1024", ["stochtree_effective_draws:1024"], 1, 2000),
+    ("each", "fit_draws:1024", ["stochtree_effective_draws:1024"], 1, 2000),
+    ("each", "grow_prune_steps:1024", ["stochtree_steps:1024", "bartz_steps:1024"], 1, 30),
+    ("each", "grow_prune_steps:16384", ["stochtree_steps:16384", "bartz_steps:16384"], 1, 100),
+    ("warm", "study:10000", ["stochtree_default:1024"], 40, 1),
+    # Eight times the data may cost 8^log10(13) = 10.1 times as much.
+    ("warm", "fit_and_band:1048576", ["fit_and_band:131072"], 10.1, 1),
+    ("warm", "dyadic:1048576", ["dyadic:131072"], 10.1, 1),
+]
+
+
+def measure(module, name, size, started):
+    call = getattr(importlib.import_module(module), name)(int(size))
+
+    def timed():
+        start = time.perf_counter()
+        result = call()
+        if "jax" in sys.modules:
+            sys.modules["jax"].block_until_ready(result)
+        return time.perf_counter() - start, result if isinstance(result, int | float) else None
+
+    _, units = timed()
+    cold, times = time.time() - float(started), [timed()[0]]
+    while sum(times) < WARM_SECONDS and len(times) < 500:
+        times.append(timed()[0])
+    warm, peak = statistics.median(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    gib = peak / 2 ** (30 if sys.platform == "darwin" else 20)
+    print(json.dumps({"cold": cold, "warm": warm, "each": units and warm / units, "peak": gib}))
+
+
+def run(module, name, size):
+    command = [sys.executable, __file__, "--measure", module, name, str(size), str(time.time())]
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "MPLBACKEND": "Agg"}
+    process = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if process.returncode:
+        print(f"| {name} | {size:,} | did not run: {process.stderr.splitlines()[-1:]} |")
+        return None
+    found = json.loads(process.stdout.splitlines()[-1])
+    rate = f"{1 / found['each']:,.0f}" if found["each"] else ""
+    times = f"{1e3 * found['warm']:,.1f} | {rate} | {found['cold']:.1f} | {found['peak']:.2f}"
+    print(f"| {name} | {size:,} | {times} |", flush=True)
+    return found
+
+
+def main(wanted):
+    print("| case | size | warm, ms | units a second | cold, s | peak, GiB |\n" + "|---" * 6 + "|")
+    results = {}
+    for module in ("ours", "peers"):
+        for case, sizes in importlib.import_module(module).CASES.items():
+            name = case.__name__
+            asked = [int(each.split(":")[1]) for each in wanted if each.startswith(f"{name}:")]
+            for size in sizes if not wanted or name in wanted else asked:
+                results[f"{name}:{size}"] = run(module, name, size)
+
+    print("\n| time | ours | against | times faster | target |\n" + "|---" * 5 + "|")
+    for kind, ours, peers, calls, target in RATIOS:
+        times = {peer: results[peer][kind] for peer in peers if results.get(peer)}
+        if times and results.get(ours):
+            best = min(times, key=times.get)
+            ratio = calls * times[best] / results[ours][kind]
+            print(f"| {kind} | {ours} | {calls} of {best} | {ratio:,.2f} | {target:,} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help="by default, all of them")
+    parser.add_argument("--measure", nargs=4, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    measure(*options.measure) if options.measure else main(options.cases)
