@@ -62,7 +62,7 @@ def trees(draw):
 
 @jax.jit
 def matrices(tree):
-    return jc.pinball_matrix(tree), jc.pinball.g_prior_covariance(tree, 3.0)
+    return jc.pinball_matrix(tree), jc.g_prior_covariance(tree, 3.0)
 
 
 def pinball(tree):

@@ -67,7 +67,7 @@ def test_twigs_find_a_deep_signal_and_grow_prune_says_that_it_cannot():
 @pytest.mark.slow
 def test_the_g_prior_as_a_general_covariance_under_vmap():
     def covariance(tree, size):
-        return jc.pinball.g_prior_covariance(tree, 8.0, size)
+        return jc.g_prior_covariance(tree, 8.0, size)
 
     data = np.stack([Y, Y[::-1] / 2])
     chains = jc.DyadicMCMC(jc.DyadicCART(jc.GaltonWatson(), jc.CovariancePrior(covariance)))
