@@ -46,6 +46,7 @@ class _Subtree(NamedTuple):
     num_sites: PerCell
     width: PerCell
     log_evidence: PerCell
+    usage: tuple[PerCell, ...]  # expected, given that the cell is reached
 
 
 class _Mixture(NamedTuple):
@@ -107,39 +108,36 @@ class PooledTrees(eqx.Module):
 
     def nodes(self) -> Node:
         """Every cell, in flat arrays that ``grids.cell`` indexes."""
-        return self._sweep_up(lambda node: node)
+        return self._sweep_up(lambda node: node)[1]
 
     def log_evidence(self) -> Float[Array, " grids"]:
         """log p(y) on each grid, less the terms for each site that the leaf leaves out."""
-        return self._sweep_up(lambda node: node.log_evidence)[self.grids.roots]
+        return self._sweep_up(lambda node: ())[0].log_evidence
 
     def moments(self) -> Moments:
-        records, log_evidence = self._sweep_up(
-            lambda node: (
-                (node.leaf.moments(), node.leaf.usage(), node.split_log_odds, node.left_share),
-                node.log_evidence,
-            )
+        roots, records = self._sweep_up(
+            lambda node: (node.leaf.moments(), node.split_log_odds, node.left_share),
+            self.leaf.num_kinds,
         )
 
-        def visit(left_of: _Descent, right_of: _Descent, record: Any) -> tuple[_Descent, Any]:
-            (mean, variance), usage, log_odds, left_share = record
+        def visit(left_of: _Descent, right_of: _Descent, record: Any) -> _Descent:
+            (mean, variance), log_odds, left_share = record
             reach = left_of.splits + right_of.splits
             stops = reach * jax.nn.sigmoid(-log_odds)
             above = left_of.leaves.restrict(left_of.left_share - 1, left_of.left_share).join(
                 right_of.leaves.restrict(right_of.left_share, 1 - right_of.left_share)
             )
             leaves = above.join(_Mixture(stops, mean, polynomials.scale(variance, stops)))
-            tally = tuple((stops * amount).sum() for amount in usage)
-            return _Descent(reach * jax.nn.sigmoid(log_odds), leaves, left_share), tally
+            return _Descent(reach * jax.nn.sigmoid(log_odds), leaves, left_share)
 
-        zero = jnp.zeros((), log_evidence.dtype)
+        zero = jnp.zeros((), roots.width.dtype)
         nothing = _Mixture(zero, *jax.tree.map(lambda _: zero, records[0]))
         grids = self.grids
-        bottom, usage = grids.sweep_down(_Descent(zero + 1, nothing, zero + 1), records, visit)
+        bottom = grids.sweep_down(_Descent(zero + 1, nothing, zero + 1), records, visit)
         mean, scatter = (polynomials.evaluate(p, self.sites.position) for p in bottom.leaves[1:])
         variance = jnp.maximum(scatter, 0) / grids.num_grids
-        usage = jnp.asarray(usage, zero.dtype) / grids.num_grids
-        return Moments(mean, variance, log_evidence[grids.roots].mean(), usage)
+        usage = jnp.asarray(roots.usage, zero.dtype).reshape(-1, grids.num_grids).mean(axis=1)
+        return Moments(mean, variance, roots.log_evidence.mean(), usage)
 
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples sites"]:
         """Independent draws of f, each from a grid picked at random.
@@ -187,7 +185,7 @@ class PooledTrees(eqx.Module):
         width, *f = leaves[first].T
         return polynomials.evaluate(tuple(f), 2 * self.sites.distance(first, site) / width - 1)
 
-    def _sweep_up(self, keep: Callable[[Node], Any]) -> Any:
+    def _sweep_up(self, keep: Callable[[Node], Any], num_kinds: int = 0) -> tuple[_Subtree, Any]:
         by_height = (
             jnp.broadcast_to(self.split_log_odds, self.grids.num_heights)
             .astype(float)
@@ -197,7 +195,7 @@ class PooledTrees(eqx.Module):
         log_split, log_stop = jax.nn.log_sigmoid(by_height), jax.nn.log_sigmoid(-by_height)
 
         def visit(left: _Subtree, right: _Subtree, height: Int[Array, ""]) -> tuple[_Subtree, Any]:
-            num_sites, width, below = (a + b for a, b in zip(left[1:], right[1:], strict=True))
+            num_sites, width, below, usage = jax.tree.map(jnp.add, left[1:], right[1:])
             left_share = left.width / jnp.where(width > 0, width, 1)
             statistics = self.leaf.merge(left.statistics, right.statistics, left_share)
             leaf = self.leaf.condition(statistics, num_sites)
@@ -208,9 +206,11 @@ class PooledTrees(eqx.Module):
             log_evidence = jnp.where(passes, below, log_evidence)
             log_odds = jnp.where(passes, jnp.inf, log_odds)
             node = Node(leaf, log_odds, log_evidence, width, left_share)
-            return _Subtree(statistics, num_sites, width, log_evidence), keep(node)
+            stops, own = jax.nn.sigmoid(-log_odds), leaf.usage()
+            usage = tuple(total + stops * (own[kind] - total) for kind, total in enumerate(usage))
+            return _Subtree(statistics, num_sites, width, log_evidence, usage), keep(node)
 
         widths = jnp.asarray(self.sites.widths)
         zero = jnp.zeros_like(widths)
-        sites = _Subtree(self.statistics, (widths > 0) + zero, widths, zero)
+        sites = _Subtree(self.statistics, (widths > 0) + zero, widths, zero, (zero,) * num_kinds)
         return self.grids.sweep_up(sites, visit)

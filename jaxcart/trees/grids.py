@@ -17,14 +17,16 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxcart.trees import heap
 
 Cells = TypeVar("Cells")  # a pytree of float arrays with one entry a cell; zeros mean "empty"
-Buffer = Float[Array, "fields slots"]  # one level, overwritten by the next, and an empty cell
+Buffer = Float[Array, "fields slots"]  # a row of empty cells, then one level
+Rows = Float[Array, "fields rows grids"]
 Indices = Int[Array, "*cells"]
-IndicesLike = Int[ArrayLike, "*cells"]
 
-_LONGEST_BLOCK = 2048
+_LONGEST_BLOCK = 8192
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,56 +50,46 @@ class ShiftedGrids:
 
     def sweep_up(
         self, sites: Cells, visit: Callable[[Cells, Cells, Int[Array, ""]], tuple[Cells, Any]]
-    ) -> Any:
-        """Go from the sites to the roots, and return flat records that ``cell`` indexes.
+    ) -> tuple[Cells, Any]:
+        """Go from the sites to the roots. Return their messages, and records that ``cell`` indexes.
 
         ``visit(left, right, height)`` takes the messages of each cell's children, and gives its own
         message and a record to keep. At height 0 a site is the right child, and the left is empty.
         """
-        structure = jax.tree.structure(sites)
 
-        def step(buffer: Buffer, block: tuple[Array, Array]) -> tuple[Buffer, Any]:
+        def step(buffer: Buffer, block: Any) -> tuple[Buffer, Any]:
             height, first = block
-            children = self._children(height, first + jnp.arange(self._block))
-            left, right = (self._read(buffer, structure, height - 1, side) for side in children)
+            left, right = (_unstack(sites, rows) for rows in self._children(buffer, height, first))
             message, record = visit(left, right, height)
-            return _write(buffer, message, first), record
+            return self._write(buffer, message, first), record
 
-        _, records = jax.lax.scan(step, self._buffer(sites), self._schedule)
-        return jax.tree.map(jnp.ravel, records)
+        buffer, records = jax.lax.scan(step, self._buffer(sites), self._schedule)
+        return self._first(buffer, sites, self.num_grids), jax.tree.map(jnp.ravel, records)
 
     def sweep_down(
-        self,
-        above_roots: Cells,
-        records: Any,
-        visit: Callable[[Cells, Cells, Any], tuple[Cells, Any]],
-    ) -> tuple[Cells, Any]:
-        """Go from the roots to the sites. Return the sites' states, and the sum of all tallies.
+        self, above_roots: Cells, records: Any, visit: Callable[[Cells, Cells, Any], Cells]
+    ) -> Cells:
+        """Go from the roots to the sites, and return the sites' states.
 
         A cell may be the left child of one parent and the right child of another.
-        ``visit(left_of, right_of, record)`` takes the states of both, and gives the cell's own and
-        a tally. ``above_roots`` holds scalars: the state of which each root is the left child.
+        ``visit(left_of, right_of, record)`` takes the states of both, and gives the cell's own.
+        ``above_roots`` holds scalars: the state of which each root is the left child.
         """
-        structure = jax.tree.structure(above_roots)
 
-        heights, firsts = self._schedule
-
-        def step(buffer: Buffer, block: Array) -> tuple[Buffer, Any]:
-            height, first = jnp.asarray(heights)[block], jnp.asarray(firsts)[block]
-            record = jax.tree.map(lambda a: a.reshape(-1, self._block)[block], records)
-            parents = self._parents(height, first + jnp.arange(self._block))
-            left_of, right_of = (self._read(buffer, structure, height + 1, p) for p in parents)
-            state, tally = visit(left_of, right_of, record)
-            return _write(buffer, state, first), tally
+        def step(buffer: Buffer, block: Any) -> tuple[Buffer, None]:
+            number, height, first = block
+            record = jax.tree.map(lambda a: a.reshape(-1, self._block)[number], records)
+            left_of, right_of = (_unstack(top, p) for p in self._parents(buffer, height, first))
+            return self._write(buffer, visit(left_of, right_of, record), first), None
 
         top = jax.tree.map(lambda a: jnp.full(self.num_grids, a), above_roots)
+        heights, firsts = self._schedule
         # Windows now read to their right, and rows to their left.
         order = np.lexsort((np.where(heights < self._shared_height, firsts, -firsts), -heights))
-        buffer, tallies = jax.lax.scan(step, self._buffer(top), order)
-        states = jax.tree.unflatten(structure, list(buffer[:, : self.capacity]))
-        return states, jax.tree.map(lambda a: a.sum(0), tallies)
+        buffer, _ = jax.lax.scan(step, self._buffer(top), (order, heights[order], firsts[order]))
+        return self._first(buffer, top, self.capacity)
 
-    def cell(self, grid: IndicesLike, height: IndicesLike, site: IndicesLike) -> Indices:
+    def cell(self, grid: Indices | int, height: Indices, site: Indices) -> Indices:
         """The flat index of the cell of that grid and height which holds ``site``."""
         last = self.last_site(grid, height, site)
         in_rows = (last >> height) * self.num_grids + grid
@@ -107,16 +99,10 @@ class ShiftedGrids:
         direction = jnp.where(height <= self._shared_height, -1, 1)
         return (origins + direction * (within // self._block)) * self._block + within % self._block
 
-    def last_site(self, grid: IndicesLike, height: IndicesLike, site: IndicesLike) -> Indices:
+    def last_site(self, grid: Indices | int, height: Indices, site: Indices) -> Indices:
         """Where that cell ends, which may be past the last site."""
         offset = jnp.asarray(self.offsets)[grid]
         return ((site + offset) | (jnp.left_shift(1, height) - 1)) - offset
-
-    @property
-    def roots(self) -> slice:
-        """The flat indices of the grids' roots."""
-        start = (len(self._schedule[0]) - 1) * self._block
-        return slice(start, start + self.num_grids)
 
     @property
     def _shared_height(self) -> int:
@@ -126,11 +112,6 @@ class ShiftedGrids:
     def _block(self) -> int:
         """Longer blocks are wasted on the top levels; shorter ones pay more for the loop."""
         return min(max(self.capacity // 4, self.num_grids), _LONGEST_BLOCK) + self.num_grids
-
-    @property
-    def _slots(self) -> int:
-        """The room for the longest level."""
-        return -(-(self.capacity + self.num_grids) // self._block) * self._block
 
     def _length(self, height: Any) -> Any:
         """The number of cells in a level. Height -1 stands for the sites."""
@@ -156,37 +137,54 @@ class ShiftedGrids:
         )
         return heights, firsts
 
-    def _children(self, height: Array, index: Indices) -> tuple[Indices, Indices]:
-        row, grid = index >> self._shared_height, index & (self.num_grids - 1)
-        in_rows = (2 * row + 1 - self._lag(grid, height - 1)) * self.num_grids + grid
-        right = jnp.where(height <= self._shared_height, index, in_rows)
-        left = right - jnp.minimum((1 << height) >> 1, self.num_grids)
-        return jnp.where(height == 0, -1, left), right
+    def _children(self, buffer: Buffer, height: Array, first: Array) -> tuple[Rows, Rows]:
+        """Of three rows on the level below, the first two or the last two, grid by grid."""
+        width, are_windows = self.num_grids, height <= self._shared_height
+        middle = jnp.where(are_windows, 1, 2) * (first + jnp.arange(0, self._block, width))
+        before = jnp.where(height == 0, -width, middle - jnp.minimum((1 << height) >> 1, width))
+        a, b, c = (self._read(buffer, height - 1, at) for at in (before, middle, middle + width))
+        early = are_windows | self._lags(height - 1)
+        return jnp.where(early, a, b), jnp.where(early, b, c)
 
-    def _parents(self, height: Array, index: Indices) -> tuple[Indices, Indices]:
-        row, grid = index >> self._shared_height, index & (self.num_grids - 1)
-        place = row + self._lag(grid, height)
-        parent, is_right = (place >> 1) * self.num_grids + grid, place & 1 == 1
-        shared = height < self._shared_height
+    def _parents(self, buffer: Buffer, height: Array, first: Array) -> tuple[Rows, Rows]:
+        width, are_windows = self.num_grids, height < self._shared_height
+        start = first + jnp.arange(0, self._block, width)
+        row = start >> self._shared_height
+        of_left = jnp.where(are_windows, start + (1 << height), ((row + 1) >> 1) * width)
+        of_right = jnp.where(are_windows, start, (row >> 1) * width)
+        is_right = (row[:, None] & 1 == 1) ^ self._lags(height)
         return (
-            jnp.where(shared, index + (1 << height), jnp.where(is_right, -1, parent)),
-            jnp.where(shared, index, jnp.where(is_right, parent, -1)),
+            jnp.where(are_windows | ~is_right, self._read(buffer, height + 1, of_left), 0),
+            jnp.where(are_windows | is_right, self._read(buffer, height + 1, of_right), 0),
         )
 
-    def _lag(self, grid: Indices, height: Array) -> Indices:
-        """1 where the grid's first cell of this height is a right child, and 0 where a left."""
-        return (jnp.asarray(self.offsets)[grid] >> height) & 1
+    def _lags(self, height: Array) -> Bool[Array, " grids"]:
+        """Whether each grid's first cell of this height is a right child."""
+        return (self.offsets >> height) & 1 == 1
 
     def _buffer(self, cells: Cells) -> Buffer:
         level = jnp.stack(jax.tree.leaves(cells))
-        return jnp.pad(level, ((0, 0), (0, self._slots + 1 - level.shape[1])))
+        slots = -(-self._length(0) // self._block) * self._block + self.num_grids
+        return jnp.pad(level, ((0, 0), (self.num_grids, slots - level.shape[1])))
 
-    def _read(self, buffer: Buffer, structure: Any, height: Array, index: Indices) -> Any:
-        slot = jnp.where((index >= 0) & (index < self._length(height)), index, self._slots)
-        cells = buffer.at[:, slot].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return jax.tree.unflatten(structure, list(cells))
+    def _read(self, buffer: Buffer, height: Array, starts: Int[Array, " rows"]) -> Rows:
+        """A row of cells from each start. Whole rows copy far faster than single cells."""
+        slots = jnp.where(starts < self._length(height), starts + self.num_grids, 0)
+        row_at = functools.partial(
+            jax.lax.dynamic_slice_in_dim, buffer, slice_size=self.num_grids, axis=1
+        )
+        return jax.vmap(row_at, out_axes=1)(slots.astype(jnp.uint32))
+
+    def _write(self, buffer: Buffer, cells: Cells, first: Array) -> Buffer:
+        block, slot = jnp.stack(jax.tree.leaves(cells)), (first + self.num_grids).astype(jnp.uint32)
+        return jax.lax.dynamic_update_slice_in_dim(buffer, block, slot, axis=1)
+
+    def _first(self, buffer: Buffer, like: Cells, count: int) -> Cells:
+        level = buffer[:, self.num_grids : self.num_grids + count]
+        return jax.tree.unflatten(jax.tree.structure(like), list(level))
 
 
-def _write(buffer: Buffer, cells: Cells, first: Array) -> Buffer:
-    block = jnp.stack(jax.tree.leaves(cells))
-    return jax.lax.dynamic_update_slice_in_dim(buffer, block, first, axis=1)
+def _unstack(like: Cells, rows: Rows) -> Cells:
+    # Unless it is stored, each field is read at a stride by all that use it, and not in vectors.
+    fields = heap.keep(rows).reshape(len(rows), -1)
+    return jax.tree.unflatten(jax.tree.structure(like), list(fields))

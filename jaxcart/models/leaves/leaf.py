@@ -27,7 +27,7 @@ class LeafPosterior(eqx.Module):
         """One draw of f in each cell."""
 
     def usage(self) -> tuple[Float[Array, "*cells"], ...]:
-        """Expectations to add up over the leaves of the tree, for learning the prior."""
+        """Expectations to add up over the leaves of the tree, one for each kind of leaf."""
         return ()
 
 
@@ -36,6 +36,11 @@ class Leaf(eqx.Module):
 
     Statistics are a pytree of float arrays with one entry a cell, all zero for an empty cell.
     """
+
+    @property
+    def num_kinds(self) -> int:
+        """The length of ``LeafPosterior.usage``, from which a model may learn its prior."""
+        return 0
 
     @abc.abstractmethod
     def summarize(

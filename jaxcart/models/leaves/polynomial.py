@@ -19,6 +19,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from jaxcart.bases import polynomials
 from jaxcart.bases.polynomials import Polynomial
 from jaxcart.models.leaves.leaf import Leaf, LeafPosterior
+from jaxcart.trees.heap import keep
 
 PerCell = Float[Array, "*cells"]
 Row = tuple[PerCell, ...]
@@ -141,13 +142,17 @@ class PolynomialLeaf(Leaf):
     scales: Float[ArrayLike, " degrees"] | tuple[float, ...] = (1.0, 0.5, 0.25)
     degree_weights: Float[ArrayLike, " degrees"] | tuple[float, ...] = (1.0, 1.0, 1.0)
 
+    @property
+    def num_kinds(self) -> int:
+        return len(jnp.asarray(self.scales))
+
     def summarize(
         self,
         y: Float[Array, " sites"],
         weights: Float[Array, " sites"],
         position: Float[Array, " sites"],
     ) -> Triangle:
-        size, zero = len(jnp.asarray(self.scales)), jnp.zeros_like(y)
+        size, zero = self.num_kinds, jnp.zeros_like(y)
         root = jnp.where(weights > 0, jnp.sqrt(jnp.where(weights > 0, weights, 1)), 0)
         first = (*(root * position**power for power in range(size)), root * y)
         return Triangle((first, *((zero,) * (size + 1 - j) for j in range(1, size))), zero)
@@ -175,7 +180,7 @@ class PolynomialLeaf(Leaf):
         total = _total(terms)
 
         log_evidence = jnp.log(total / _total(weights)) + jnp.log(ratios[0])
-        log_evidence -= (fit.residual + barred) / 2
+        log_evidence = keep(log_evidence - (fit.residual + barred) / 2)
         chances = tuple(term / total for term in terms)
         return PolynomialPosterior(log_evidence, chances, basis, scores)
 
@@ -184,8 +189,9 @@ class PolynomialLeaf(Leaf):
         scales = jnp.asarray(self.scales)
         size, zero = len(scales), jnp.zeros((), scales.dtype)
         powers = [np.polynomial.legendre.poly2leg(np.eye(size)[power]) for power in range(size)]
+        precisions = 1 / scales
         rows = tuple(
-            (*(float(c[j]) / (2 * j + 1) ** 0.5 / scales[j] for c in powers[j:]), zero)
+            (*(float(c[j]) / (2 * j + 1) ** 0.5 * precisions[j] for c in powers[j:]), zero)
             for j in range(size)
         )
         return Triangle(rows, zero)
