@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
+
+from jaxcart.arrays import AnyArray
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-# Bands from ``fit`` hold float64 NumPy arrays; bands from traced code hold JAX arrays.
-AnyArray = Array | np.ndarray
 
 
 class Promise(enum.Enum):

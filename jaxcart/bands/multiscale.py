@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxcart.arrays import AnyArray
 from jaxcart.bands import draws
-from jaxcart.bands.band import AnyArray, Band, Promise
+from jaxcart.bands.band import Band, Promise
 from jaxcart.bands.derived import values_at_points
 from jaxcart.bands.sup_norm import adaptive_band
 from jaxcart.bands.wavelet_posterior import WaveletPosterior

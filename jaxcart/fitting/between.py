@@ -85,7 +85,7 @@ class BetweenSites(OnSites):
         wander = _wander(sites, mean, float(np.median(sd)), distance)
         return cls(whole, left, right, fraction, gap, change, wander, size, support)
 
-    def sd(self) -> Values:
+    def sd(self) -> Any:
         return np.hypot(super().sd(), self._unobserved_sd())
 
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Any:

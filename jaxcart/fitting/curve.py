@@ -116,10 +116,11 @@ def fit_curve(
     unit_weight = weights.mean() if gaussian else 1.0
     noise_unit = units.scale * np.sqrt(unit_weight)
     layout = arrange(x)
+    sites = np.asarray(layout.x)
     y, weights = units.standardize(y), weights / unit_weight
     rows = layout.fill(y, weights)
     if estimates_noise and layout.has_ties:
-        rows = _without_copies(rows, layout.x)
+        rows = _without_copies(rows, sites)
     noise_scale = data.noise_scale and np.asarray(data.noise_scale / noise_unit)
 
     if isinstance(model, CurveModel):
@@ -128,10 +129,10 @@ def fit_curve(
         noise_scale = np.asarray(noise_scale or _constant_noise_scale(rows))
         unit_weights = not layout.has_ties and bool(np.ptp(weights) == 0)
         rng_key = jax.random.key(0) if rng_key is None else rng_key
-        posterior = _on_ranks(model, rows, noise_scale, rng_key, len(layout.x), unit_weights)
+        posterior = _on_ranks(model, rows, noise_scale, rng_key, len(sites), unit_weights)
     constant = None if noise_scale is None else float(noise_scale * noise_unit)
     site_of_row = layout.site_of_row if len(x) == len(data.y) else None
-    return CurveFit(posterior, data, units, model, layout.x, site_of_row, constant, noise_unit)
+    return CurveFit(posterior, data, units, model, sites, site_of_row, constant, noise_unit)
 
 
 def _without_copies(rows: CurveData, sites: np.ndarray) -> CurveData:

@@ -14,7 +14,10 @@ from jaxcart.fitting.curve import fit_curve
 from jaxcart.fitting.observations import Observations, read_grid, read_table
 from jaxcart.fitting.result import Fit
 from jaxcart.models.curve import CurveModel
-from jaxcart.models.dispatch import Model, default_model
+from jaxcart.models.dispatch import Model
+from jaxcart.models.smoother import CurveCART
+
+_DEFAULT_CURVE = CurveCART()
 
 
 def fit(
@@ -67,6 +70,16 @@ def fit_grid(
     """
     data = read_grid(y, weights, noise_scale)
     return _fit(data, likelihood, model, max_depth, rng_key, on_grid=True)
+
+
+def default_model(num_covariates: int, *, on_grid: bool, numeric: bool = True) -> Any:
+    """The model that suits these covariates."""
+    if num_covariates == 1:
+        return _DEFAULT_CURVE
+    from jaxcart.models.surface import SurfaceCART
+    from jaxcart.models.table import TableCART
+
+    return SurfaceCART() if on_grid or (numeric and num_covariates <= 3) else TableCART()
 
 
 def _fit(

@@ -49,7 +49,7 @@ class ScaledPosterior(Posterior):
 
 
 class TableMCMC(SampledModel):
-    """What ``TableCART.at_points`` returns."""
+    """A ``TableCART`` at fixed numeric points, with a ``posterior`` that ``jit`` can trace."""
 
     model: TableCART
     space: RuleSpace

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxcart.bases.moments import Moments
 from jaxcart.models.grid_values import log_constant
 from jaxcart.models.leaves.planar import BoxLeaf
 from jaxcart.models.points import Points
@@ -17,6 +16,7 @@ from jaxcart.posterior import Posterior
 from jaxcart.trees.box_sweeps import Boxes, Edges, map_boxes, mix_boxes
 from jaxcart.trees.graph import GraphPosterior, LevelPrior, sum_over_trees
 from jaxcart.trees.lattice import Lattice
+from jaxcart.trees.moments import Moments
 
 # The say that a leaf with no data keeps when it borrows: enough to speak where no other leaf does.
 _EMPTY_LEAF_WEIGHT = 1e-4

@@ -66,7 +66,7 @@ class CountModel(CurveModel):
         if noise_scale is not None:
             raise ValueError(f"{type(self).__name__} has no noise scale. Leave out noise_scale.")
         data = jax.tree.map(jnp.asarray, data)
-        y, weights = data.site_means(jnp.asarray(data.weights))
+        y, weights = data.site_means(data.weights)
         y = jnp.where(weights > 0, jnp.clip(y, *self.support), 0)
         log_odds = split_log_odds(self.split_probability, self.max_depth, data.sites, _NUM_GRIDS)
 

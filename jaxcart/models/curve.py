@@ -7,9 +7,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 
-from jaxcart.bands.band import AnyArray, Band
+from jaxcart.arrays import AnyArray
+from jaxcart.bands.band import Band
 from jaxcart.checks import require, require_positive
 from jaxcart.models.sites import Sites
 from jaxcart.posterior import Posterior
@@ -39,17 +40,17 @@ class CurveData(eqx.Module):
         weights = jnp.ones_like(y) if weights is None else jnp.asarray(weights, float)
         return arrange(np.arange(len(y), dtype=float)).fill(y, weights)
 
-    def site_totals(self, values: Float[Array, " rows"]) -> Float[Array, " sites"]:
+    def site_totals(self, values: Shaped[AnyArray, " rows"]) -> Shaped[Array, " sites"]:
         if self.site is None:
-            return values
+            return jnp.asarray(values)
         return jax.ops.segment_sum(values, self.site, self.sites.capacity, indices_are_sorted=True)
 
     def site_means(
-        self, weights: Float[Array, " rows"]
+        self, weights: Float[AnyArray, " rows"]
     ) -> tuple[Float[Array, " sites"], Float[Array, " sites"]]:
         """The weighted mean of y at each site, and its total weight."""
         if self.site is None:
-            return jnp.asarray(self.y), weights
+            return jnp.asarray(self.y), jnp.asarray(weights)
         total = self.site_totals(weights)
         shares = weights / self.at_rows(jnp.where(total > 0, total, 1))
         rough = self.site_totals(shares * self.y)
@@ -107,8 +108,8 @@ class Selection(Posterior):
     def default_band(self, level: float) -> Band | None:
         if (band := self.whole.default_band(level)) is None:
             return None
-        edges = (edge[self.index] for edge in (band.lower, band.center, band.upper))
-        return Band(*edges, level, band.name, band.promise)
+        lower, center, upper = (edge[self.index] for edge in (band.lower, band.center, band.upper))
+        return Band(lower, center, upper, level, band.name, band.promise)
 
 
 class CurveModel(eqx.Module):

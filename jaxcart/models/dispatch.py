@@ -1,30 +1,19 @@
 """Runs any model of a curve on rows at sites. ``fit`` compiles these, and studies map them."""
 
 import dataclasses
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-import jaxcart
-from jaxcart.bands.band import AnyArray
+from jaxcart.arrays import AnyArray
 from jaxcart.models.curve import CurveData, CurveModel, Layout, Selection, arrange
 from jaxcart.models.model import ExactModel, SampledModel
 from jaxcart.models.smoother import CurveCART
 from jaxcart.posterior import Posterior
 
 Model = CurveModel | ExactModel | SampledModel
-_DEFAULT_CURVE = CurveCART()
-
-
-def default_model(num_covariates: int, *, on_grid: bool, numeric: bool = True) -> Any:
-    """The model that suits these covariates. The package loads it only now."""
-    if num_covariates == 1:
-        return _DEFAULT_CURVE
-    is_surface = on_grid or (numeric and num_covariates <= 3)
-    return jaxcart.SurfaceCART() if is_surface else jaxcart.TableCART()
 
 
 def on_grid(
@@ -54,7 +43,7 @@ def on_ranks(
     unit_weights: bool,
 ) -> Posterior:
     """The posterior of a model of a regular grid, which sees the order of x alone."""
-    y, weights = (values[:num_sites] for values in data.site_means(jnp.asarray(data.weights)))
+    y, weights = (values[:num_sites] for values in data.site_means(data.weights))
     return on_grid(model, y, noise_scale, None if unit_weights else weights, rng_key)
 
 

@@ -35,7 +35,7 @@ def least_variance(data: CurveData) -> Float[Array, ""]:
     Mostly equal values make the median difference zero. That is right for a clean step, but
     not where single values stray from their neighbours, as rare counts do.
     """
-    (y, _), size = data.site_means(jnp.asarray(data.weights)), data.sites.size
+    (y, _), size = data.site_means(data.weights), data.sites.size
     step = jnp.abs(y - running.neighbour(y, 1, size))
     is_site = jnp.arange(len(y)) < size
     resolution = jnp.min(step, where=is_site & (step > 0), initial=jnp.inf)

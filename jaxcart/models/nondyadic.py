@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxcart.bases.moments import Moments
 from jaxcart.models.coefficients.heights import GPrior
 from jaxcart.models.coefficients.independent import IndependentPrior
 from jaxcart.models.grid_values import log_constant, read_grid_values, require_depth
@@ -20,6 +19,7 @@ from jaxcart.posterior import Posterior
 from jaxcart.trees.balance import BalancedCells, WeakBalance, balanced_cells
 from jaxcart.trees.box_sweeps import Boxes
 from jaxcart.trees.graph import GraphPosterior, LevelPrior, sum_over_trees
+from jaxcart.trees.moments import Moments
 from jaxcart.trees.priors import GaltonWatson, SplitPrior
 
 MOST_POINTS = 2**15

@@ -61,7 +61,7 @@ def has_isolated_points(data: CurveData, context: Context, variance: PerSite) ->
     The tip of a real peak stands out too, but on shoulders.
     """
     size = data.sites.size
-    y, precision = data.site_means(jnp.asarray(data.weights))
+    y, precision = data.site_means(data.weights)
     scale = jnp.sqrt(precision / variance)
     excursion = scale * (y - running.median_of_3(y, size))
     stands_out = is_lone(data) & (jnp.abs(excursion) > 5)

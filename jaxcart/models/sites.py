@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxcart.bands.band import AnyArray
+from jaxcart.arrays import AnyArray
 
 
 class Sites(eqx.Module):

@@ -33,7 +33,7 @@ class _Plan(NamedTuple):
 
 
 class _State(NamedTuple):
-    count: Int[Array, ""]
+    num_passes: Int[Array, ""]
     finished: Bool[Array, ""]
     plan: _Plan
     last: Pass
@@ -91,7 +91,7 @@ class CurveCART(CurveModel):
             self.num_grids,
         )  # fmt: skip
 
-    def _with_known_noise(self, data: CurveData, variance: Float[Array, ""]) -> Pass:
+    def _with_known_noise(self, data: CurveData, variance: Float[ArrayLike, ""]) -> Pass:
         variances = jnp.full(data.sites.capacity, variance)
 
         def step(plan: _Plan, count: Int[Array, ""]) -> tuple[_Plan, Pass]:
@@ -107,14 +107,16 @@ class CurveCART(CurveModel):
         def step(state: _State) -> _State:
             plan = state.plan
             variance = noise.local_variance(data, plan.squares, least)
-            result, degree_weights = self._pass(data, plan, variance, state.count)
+            result, degree_weights = self._pass(data, plan, variance, state.num_passes)
 
             row_variance, weights = data.at_rows(variance), data.weights * plan.row_weights
             leverage = jnp.minimum(data.at_rows(result.variance) * weights / row_variance, 1)
             residual_squares = weights * (data.y - data.at_rows(result.mean)) ** 2
             squares = noise.from_residuals(data, residual_squares, leverage, row_variance)
             settled = noise.has_settled(data, squares, variance, state.last.noise_variance, least)
-            settled = (settled & (state.count > 0)) | (state.count + 1 >= _MOST_GAUSSIAN_PASSES)
+            settled = (settled & (state.num_passes > 0)) | (
+                state.num_passes + 1 >= _MOST_GAUSSIAN_PASSES
+            )
 
             context = outliers.Context.of(data, result.mean)
             kurtosis, heavy = outliers.kurtosis(data, residual_squares / row_variance, leverage)
@@ -145,7 +147,7 @@ class CurveCART(CurveModel):
                 lambda old, new: jnp.where(result.is_robust, old, new), state.last_gaussian, result
             )
             finished = (passes_left == 0) & (settled | result.is_robust)
-            return _State(state.count + 1, finished, plan, result, gaussian)
+            return _State(state.num_passes + 1, finished, plan, result, gaussian)
 
         blank = Pass.blank(data.sites.capacity, len(self.scales))
         start = _State(jnp.array(0), jnp.array(False), self._first_plan(data), blank, blank)
@@ -176,7 +178,7 @@ class CurveCART(CurveModel):
         nominal = jnp.minimum(data.site_totals(data.weights) * unit_precision, most)
 
         leaf = PolynomialLeaf(plan.prior_scale * jnp.asarray(self.scales), plan.degree_weights)
-        statistics = leaf.summarize(y, precision, data.sites.position)
+        statistics = leaf.summarize(y, precision, jnp.asarray(data.sites.position))
         trees = PooledTrees(
             leaf, statistics, data.sites, self._split_log_odds(data), self.num_grids
         )

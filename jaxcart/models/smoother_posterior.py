@@ -75,12 +75,13 @@ class CurvePosterior(Posterior):
     @eqx.filter_jit
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples sites"]:
         last = self.last
-        statistics = last.leaf.summarize(last.y, last.precision, self.sites.position)
+        statistics = last.leaf.summarize(last.y, last.precision, jnp.asarray(self.sites.position))
         trees = PooledTrees(last.leaf, statistics, self.sites, self.split_log_odds, self.num_grids)
         return self.loc + self.scale * trees.sample(rng_key, num_samples)
 
     def default_band(self, level: float) -> Band:
-        return Band(*self._edges(level), level, "simultaneous band", Promise.MEASURED)
+        lower, center, upper = self._edges(level)
+        return Band(lower, center, upper, level, "simultaneous band", Promise.MEASURED)
 
     @jax.jit
     def _edges(self, level: Scalar) -> tuple[PerSite, PerSite, PerSite]:

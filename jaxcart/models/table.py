@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxcart.checks import require_positive
-from jaxcart.models.model import SampledModel
 from jaxcart.models.rule_target import RuleTarget
 from jaxcart.trees import heap
 from jaxcart.trees.hyperparameter import as_leaf
@@ -54,12 +53,6 @@ class TableCART(eqx.Module):
         _require_count(self.max_depth, "max_depth", 1, DEEPEST)
         _require_count(self.num_chains, "num_chains", 2, 1024)  # one alone cannot show sticking
         _require_count(self.num_steps, "num_steps", 8, 10**8)
-
-    def at_points(self, x: Float[ArrayLike, "n d"]) -> SampledModel:
-        """This model for values at fixed numeric points, with a traceable ``posterior``."""
-        from jaxcart.kernels.table_mcmc import TableMCMC  # the chains import this module
-
-        return TableMCMC.of(self, x)
 
     def depth(self, num_rows: int) -> int:
         """The greatest depth of a tree. By default a full tree has about four rows to a leaf."""

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt
 
-from jaxcart.bands.band import AnyArray
+from jaxcart.arrays import AnyArray
 from jaxcart.models import dispatch
 from jaxcart.posterior import Posterior
 from jaxcart.study.laws import Law
@@ -56,7 +56,7 @@ class Experiment(eqx.Module):
 
     def replicate(self, index: Int[Array, ""]) -> Scores:
         """The data depend on the key and the index alone."""
-        key = jax.random.fold_in(jax.random.wrap_key_data(self.key_data), index)
+        key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(self.key_data)), index)
         design_key, noise_key, fit_key = jax.random.split(key, 3)
         model, f, scale = self.model, self.truth, self.noise_scale
         if self.design is not None:
@@ -101,8 +101,8 @@ def run_chunk(
 @eqx.filter_jit
 def _run(
     experiment: Experiment,
-    indices: Int[Array, "batches devices batch"],
-    num_batches: Int[Array, ""],
+    indices: Int[AnyArray, "batches devices batch"],
+    num_batches: Int[AnyArray, ""],
     devices: tuple[Any, ...],
 ) -> Scores:
     arrays, rest = eqx.partition(experiment, eqx.is_array)

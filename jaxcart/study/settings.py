@@ -11,8 +11,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcart import signals
 from jaxcart.checks import require, require_level, require_positive
+from jaxcart.fitting.front import default_model
+from jaxcart.kernels.table_mcmc import TableMCMC
 from jaxcart.models import dispatch
 from jaxcart.models.counts import LIKELIHOODS
+from jaxcart.models.lattice import LatticeModel
+from jaxcart.models.table import TableCART
 from jaxcart.posterior import Posterior
 from jaxcart.study import laws
 from jaxcart.study.experiment import Experiment, NamedBand
@@ -119,15 +123,9 @@ def build_experiment(
     require_positive(scales, "noise_scale")
 
     if model is None:
-        model = dispatch.default_model(len(x), on_grid=design is None)
-    if len(x) == 1 and not is_random and not hasattr(model, "at_points"):
-        model = dispatch.AtPoints.of(model, x[0])
-    elif len(shape) == 1 and not is_random:
-        if not hasattr(model, "at_points"):
-            raise ValueError(
-                f"{type(model).__name__} takes one covariate, and design has {len(x)}."
-            )
-        model = model.at_points(np.stack(x, axis=1))
+        model = default_model(len(x), on_grid=design is None)
+    if len(shape) == 1 and not is_random:
+        model = _at_points(model, x)
     return Experiment(
         key_data=np.asarray(jax.random.key_data(rng_key)),
         model=model,
@@ -140,6 +138,17 @@ def build_experiment(
         shape=shape,
         known_noise=known_noise,
     )
+
+
+def _at_points(model: Any, x: list[np.ndarray]) -> dispatch.Model:
+    """The model bound to fixed points, so that its posterior takes y alone."""
+    if isinstance(model, TableCART):
+        return TableMCMC.of(model, np.stack(x, axis=1))
+    if isinstance(model, LatticeModel):
+        return model.at_points(np.stack(x, axis=1))
+    if len(x) > 1:
+        raise ValueError(f"{type(model).__name__} takes one covariate, and design has {len(x)}.")
+    return dispatch.AtPoints.of(model, x[0])
 
 
 def _points(n: Any, design: Any) -> tuple[tuple[int, ...], list[np.ndarray]]:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxcart.bands.band import AnyArray
+from jaxcart.arrays import AnyArray
 from jaxcart.trees.graph import CellGraph, Cells, Splits, look_up
 
 Ends = Int[np.ndarray, " cells"]

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxcart.bases.moments import Moments
 from jaxcart.trees.graph import Cells, look_up
 from jaxcart.trees.lattice import Intervals, Lattice
+from jaxcart.trees.moments import Moments
 
 Edges = tuple[Float[Array, " edges"], ...]  # of the bins, along each axis
 

@@ -12,6 +12,7 @@ from sklearn.model_selection import KFold
 import jaxcart as jc
 from jaxcart.diagnostics import split_r_hat
 from jaxcart.kernels.rule_chains import NOISE_DOF, NOISE_SQUARES
+from jaxcart.kernels.table_mcmc import TableMCMC
 from jaxcart.models.table import TableCART
 from jaxcart.trees.priors import SemiDense
 
@@ -190,7 +191,7 @@ def test_it_runs_in_float64(x64):
 def test_the_traced_model_of_a_study_matches_fit(noise_scale):
     x = np.random.default_rng(0).integers(5, size=(256, 3))
     y = 100 + 4.0 * (x[:, 1] > 2) + 0.5 * np.random.default_rng(1).normal(size=256)
-    traced = QUICK.at_points(x).posterior(y, noise_scale, rng_key=KEY)
+    traced = TableMCMC.of(QUICK, x).posterior(y, noise_scale, rng_key=KEY)
     post = fit(x, y, noise_scale=noise_scale)
     assert np.median(np.abs(traced.mean() - post.mean()) / post.sd()) < 0.2
     assert np.median(traced.sd() / post.sd()) == pytest.approx(1, abs=0.15)

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxcart.bases.moments import Moments
 from jaxcart.models.coefficients.heights import GPrior
 from jaxcart.models.coefficients.independent import IndependentPrior
 from jaxcart.trees.box_sweeps import Boxes
+from jaxcart.trees.moments import Moments
 from jaxcart.trees.priors import SplitPrior
 
 PerCell = Float[Array, "*cells"]

@@ -117,7 +117,7 @@ class PolynomialPosterior(LeafPosterior):
         first = self.scores[0]
         pick, *noise = jax.random.normal(rng_key, (1 + len(self.scores), *first.shape), first.dtype)
         uniform = jax.scipy.special.ndtr(pick)
-        thresholds = [-1, *itertools.accumulate(self.degree_probabilities[:-1])]
+        thresholds: list[ArrayLike] = [-1, *itertools.accumulate(self.degree_probabilities[:-1])]
         terms = zip(thresholds, self.scores, noise, strict=True)
         return self._combine([jnp.where(uniform > t, score + e, 0) for t, score, e in terms])
 
