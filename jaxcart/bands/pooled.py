@@ -1,21 +1,25 @@
 """The default band: what to put around the mean of posteriors pooled over shifted grids.
 
-The half-width is z (sd + allowance). With z a Bonferroni quantile, z sd holds the noise at all
-sites at once. The allowance is for features too weak to have shown up. It follows the typical sd
-elsewhere on the curve, since a curve that is rough where we can see is likely rough where we
-cannot. Its size was set by simulation, so the level is a measured lower bound and not a theorem.
+Each edge lies z (sd + allowance) from the mean. With z a Bonferroni quantile, z sd holds the noise
+at all sites at once. The allowance is for features too weak to have shown up. It follows the
+typical sd elsewhere on the curve, since a curve that is rough where we can see is likely rough
+where we cannot, and it grows by any misfit in the residuals. Its size was set by simulation, so the
+level is a measured lower bound and not a theorem.
 """
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxcart import running
+from jaxcart.bands import misfit
 
 PerSite = Float[Array, " sites"]
 Scalar = Float[ArrayLike, ""]
 
-ALLOWANCE = 0.55  # of the typical sd
+_SHARE_OF_TYPICAL_SD = 0.39
 
 
 def multiplier(level: Scalar, num_points: ArrayLike, freedom: Scalar = jnp.inf) -> Float[Array, ""]:
@@ -25,13 +29,29 @@ def multiplier(level: Scalar, num_points: ArrayLike, freedom: Scalar = jnp.inf) 
     return jnp.sqrt(freedom * jnp.expm1(z**2 * (freedom - 1.5) / (freedom - 1) ** 2))
 
 
-def spread(variance: PerSite, precision: PerSite, num_sites: Int[ArrayLike, ""]) -> PerSite:
-    """sd + allowance, from the pooled variance and the precision of the data at each site."""
-    is_site = jnp.arange(len(variance)) < num_sites
-    # The noise around a site matters, rather than its own: one weak row does not hide a feature.
-    around = running.median_of_5(precision, num_sites)
-    around = jnp.where(around > 0, around, precision.sum() / num_sites)
-    # A geometric mean, so that a few jumps do not widen the whole band.
-    log_leverage = jnp.log(jnp.clip(variance * around, 1e-9, 1))
-    typical = jnp.exp(jnp.where(is_site, log_leverage, 0).sum() / num_sites) / around
-    return jnp.sqrt(variance) + ALLOWANCE * jnp.sqrt(typical)
+class Allowance(NamedTuple):
+    """Room for what the fit may have missed."""
+
+    sd: PerSite
+    below: PerSite  # a further reach, toward residuals that clearly lie to one side
+    above: PerSite
+
+    @classmethod
+    def of(
+        cls, variance: PerSite, precision: PerSite, scores: PerSite, num_sites: Int[ArrayLike, ""]
+    ) -> "Allowance":
+        """From the pooled variance, the precision of the data, and the standardised residuals."""
+        is_site = jnp.arange(len(variance)) < num_sites
+        # The noise around a site matters, not its own: one weak row does not hide a feature.
+        around = running.median_of_5(precision, num_sites)
+        around = jnp.where(around > 0, around, precision.sum() / num_sites)
+        # A geometric mean, so that a few jumps do not widen the whole band.
+        leverage = jnp.exp(jnp.log(jnp.clip(variance * around, 1e-9, 1)).mean(where=is_site))
+        missed, noise_sd = misfit.measure(scores, leverage, num_sites), jax.lax.rsqrt(around)
+        sd = jnp.sqrt(_SHARE_OF_TYPICAL_SD**2 * leverage + missed.variance)
+        return cls(noise_sd * sd, noise_sd * missed.below, noise_sd * missed.above)
+
+    def edges(self, center: PerSite, sd: PerSite, z: Scalar) -> tuple[PerSite, PerSite]:
+        half_width = z * (sd + self.sd)
+        half_width += 32 * jnp.finfo(center.dtype).eps * jnp.abs(center)  # rounding in the passes
+        return center - half_width - self.below, center + half_width + self.above

@@ -79,7 +79,7 @@ class CountModel(CurveModel):
         candidates = jax.lax.map(lambda strength: pool(strength).moments(), strengths)
         best = candidates.log_evidence.argmax()
         moments = jax.tree.map(lambda field: field[best], candidates)
-        return CountPosterior(self, pool(strengths[best]), moments, weights)
+        return CountPosterior(self, pool(strengths[best]), moments, y, weights)
 
 
 class PoissonCART(CountModel):
@@ -147,6 +147,7 @@ class CountPosterior(Posterior):
     model: CountModel
     trees: PooledTrees
     moments: Moments
+    y: PerSite
     weights: PerSite
 
     def mean(self) -> PerSite:
@@ -167,9 +168,9 @@ class CountPosterior(Posterior):
     @jax.jit
     def _edges(self, level: Any) -> tuple[PerSite, PerSite]:
         """The Gaussian rule, on the scale where the noise is nearly Gaussian."""
-        center, sd = jax.jvp(self.model.stabilize, (self.mean(),), (self.sd(),))
-        size = self.trees.sites.size
-        spread = pooled.spread(jnp.minimum(sd**2, 1 / self.weights), self.weights, size)
-        half_width = pooled.multiplier(level, size) * spread
-        half_width += 32 * jnp.finfo(center.dtype).eps * center  # the rounding in the passes
-        return self.model.restore(center - half_width), self.model.restore(center + half_width)
+        center, stretch = jax.linearize(self.model.stabilize, self.mean())
+        sd = jnp.minimum(stretch(self.sd()), jax.lax.rsqrt(self.weights))
+        scores, size = stretch(self.y - self.mean()) * jnp.sqrt(self.weights), self.trees.sites.size
+        allowance = pooled.Allowance.of(sd**2, self.weights, scores, size)
+        lower, upper = allowance.edges(center, sd, pooled.multiplier(level, size))
+        return self.model.restore(lower), self.model.restore(upper)

@@ -114,9 +114,8 @@ class CurveCART(CurveModel):
             residual_squares = weights * (data.y - data.at_rows(result.mean)) ** 2
             squares = noise.from_residuals(data, residual_squares, leverage, row_variance)
             settled = noise.has_settled(data, squares, variance, state.last.noise_variance, least)
-            settled = (settled & (state.num_passes > 0)) | (
-                state.num_passes + 1 >= _MOST_GAUSSIAN_PASSES
-            )
+            num_passes = state.num_passes + 1
+            settled = (settled & (num_passes > 1)) | (num_passes >= _MOST_GAUSSIAN_PASSES)
 
             context = outliers.Context.of(data, result.mean)
             kurtosis, heavy = outliers.kurtosis(data, residual_squares / row_variance, leverage)
@@ -147,7 +146,7 @@ class CurveCART(CurveModel):
                 lambda old, new: jnp.where(result.is_robust, old, new), state.last_gaussian, result
             )
             finished = (passes_left == 0) & (settled | result.is_robust)
-            return _State(state.num_passes + 1, finished, plan, result, gaussian)
+            return _State(num_passes, finished, plan, result, gaussian)
 
         blank = Pass.blank(data.sites.capacity, len(self.scales))
         start = _State(jnp.array(0), jnp.array(False), self._first_plan(data), blank, blank)

@@ -38,12 +38,14 @@ class Pass(NamedTuple):
         ones = jnp.ones(capacity)
         return cls(ones, ones, ones, ones, ones, ones, leaf, ones[0], jnp.array(False))
 
-    def half_width(self, level: Scalar, sites: Sites) -> PerSite:
+    def edges(self, level: Scalar, sites: Sites) -> tuple[PerSite, PerSite]:
         # Beside a jump the pool's variance can far exceed that of the site's own data. A little
         # more than that is enough, as the mean lies near the data there.
         variance = jnp.minimum(self.variance, 1.3 / self.precision)
-        spread = pooled.spread(variance, self.nominal_precision, sites.size)
-        return pooled.multiplier(level, sites.size, self.freedom) * spread
+        scores = (self.y - self.mean) * jnp.sqrt(self.precision)
+        allowance = pooled.Allowance.of(variance, self.nominal_precision, scores, sites.size)
+        z = pooled.multiplier(level, sites.size, self.freedom)
+        return allowance.edges(self.mean, jnp.sqrt(variance), z)
 
 
 class CurvePosterior(Posterior):
@@ -87,10 +89,9 @@ class CurvePosterior(Posterior):
     def _edges(self, level: Scalar) -> tuple[PerSite, PerSite, PerSite]:
         """A far point may be an outlier or a spike in f, so the band holds both readings."""
         passes = jax.tree.map(lambda *both: jnp.stack(both), self.last, self.last_gaussian)
-        half_width = jax.vmap(Pass.half_width, (0, None, None))(passes, level, self.sites)
-        size = jnp.abs(self.loc / self.scale) / 16 + 1 + jnp.abs(passes.mean)
-        half_width += 32 * jnp.finfo(size.dtype).eps * size  # the rounding in the passes
-        lower, upper = (passes.mean - half_width).min(0), (passes.mean + half_width).max(0)
+        lower, upper = jax.vmap(Pass.edges, (0, None, None))(passes, level, self.sites)
+        rounding = jnp.finfo(lower.dtype).eps * (32 + 2 * jnp.abs(self.loc / self.scale))
+        lower, upper = jnp.minimum(*lower) - rounding, jnp.maximum(*upper) + rounding
 
         def without_spikes(edge: PerSite) -> PerSite:
             return jnp.where(self.may_be_outlier, running.median_of_3(edge, self.sites.size), edge)

@@ -100,26 +100,24 @@ class PooledConditional(Posterior):
     y: Float[Array, "samples rows"]
     center: PerSite
     variance: PerSite
-    half_spread: PerSite  # the band's half-width, per unit of its multiplier
+    allowance: pooled.Allowance
 
     @staticmethod
     @jax.jit
     def of(terms: NoisyTree, y: Float[Array, "samples rows"]) -> "PooledConditional":
         (size,) = terms.partition.sizes
 
-        def given(one: tuple[NoisyTree, Rows]) -> tuple[PerSite, PerSite, PerSite]:
+        def given(one: tuple[NoisyTree, Rows]) -> tuple[PerSite, ...]:
             term, y = one
-            moments = term.pool(y, _NUM_GRIDS).moments()
-            return moments.mean[:size], moments.variance[:size], term.at_sites(y)[0].precision
+            moments, (data, _) = term.pool(y, _NUM_GRIDS).moments(), term.at_sites(y)
+            scores = (data.y - moments.mean[:size]) * jnp.sqrt(data.precision)
+            return moments.mean[:size], moments.variance[:size], data.precision, scores
 
-        means, variances, precisions = jax.lax.map(given, (terms, y))
+        means, variances, precisions, scores = jax.lax.map(given, (terms, y))
         within, between = variances.mean(axis=0), means.var(axis=0)
         # What the other terms leave in doubt is no sign of roughness, so it earns no allowance.
-        allowance = pooled.spread(within, precisions.mean(axis=0), size) - jnp.sqrt(within)
-        variance = within + between
-        return PooledConditional(
-            terms, y, means.mean(axis=0), variance, jnp.sqrt(variance) + allowance
-        )
+        allowance = pooled.Allowance.of(within, precisions.mean(axis=0), scores.mean(axis=0), size)
+        return PooledConditional(terms, y, means.mean(axis=0), within + between, allowance)
 
     def mean(self) -> PerSite:
         return self.center
@@ -139,9 +137,9 @@ class PooledConditional(Posterior):
         return draws[:num_samples, : len(self.center)]
 
     def default_band(self, level: float) -> Band:
-        half_width = pooled.multiplier(level, len(self.center)) * self.half_spread
-        edges = self.center - half_width, self.center, self.center + half_width
-        return Band(*edges, level, "simultaneous band", Promise.MEASURED)
+        z = pooled.multiplier(level, len(self.center))
+        lower, upper = self.allowance.edges(self.center, self.sd(), z)
+        return Band(lower, self.center, upper, level, "simultaneous band", Promise.MEASURED)
 
 
 @functools.partial(jax.jit, static_argnums=0)

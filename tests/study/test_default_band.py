@@ -25,7 +25,7 @@ def assert_covers(study, promised):
 def test_the_headline_signals_are_covered_by_a_narrow_band():
     study = run(100)
     assert_covers(study, 0.95)
-    assert stats.gmean(study.width) < 3.0
+    assert stats.gmean(study.width) < 2.75  # 2.7, and three standard errors
     errors = study.replicates.groupby("truth", sort=False).rmse
     assert (errors.mean() - 3 * errors.sem() < [0.25, 0.29, 0.22, 0.41, 0.09]).all()
 
