@@ -26,6 +26,7 @@ FURTHER = {
     "decay": lambda t: jnp.exp(-25 * t),
     "logistic": lambda t: jax.nn.sigmoid(60 * (t - 0.58)),
     "staircase": lambda t: jnp.floor(9 * t**2),
+    "root": jnp.sqrt,
     "weierstrass": lambda t: sum(0.6**j * jnp.cos(2.3**j * 4 * t) for j in range(9)),
 }
 # No choice in the default fit or band was made by looking at these.
@@ -33,7 +34,7 @@ HELD_OUT = {
     "ringing": lambda t: jnp.exp(-4 * t) * jnp.sin(45 * t),
     "square": lambda t: jnp.sign(jnp.sin(23 * t + 0.4)),
     "hinges": lambda t: jnp.interp(t, jnp.linspace(0, 1, 7), jnp.array([0, 3, 1, 1, 4, 2, 5.0])),
-    "root": jnp.sqrt,
+    "dips": lambda t: t - peak(t, 0.27, 0.02) - 0.5 * peak(t, 0.66, 0.05),
     "spectrum": lambda t: sum(k / (1 + ((t - k**1.4 / 11) / 0.008) ** 2) for k in range(1, 6)),
     "seasons": lambda t: 5 * t + jnp.sin(16 * jnp.pi * t) + 0.4 * jnp.cos(32 * jnp.pi * t),
     "pulses": lambda t: jnp.exp(-6 * (4.4 * t % 1)),

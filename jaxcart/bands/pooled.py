@@ -3,8 +3,8 @@
 Each edge lies z (sd + allowance) from the mean. With z a Bonferroni quantile, z sd holds the noise
 at all sites at once. The allowance is for features too weak to have shown up. It follows the
 typical sd elsewhere on the curve, since a curve that is rough where we can see is likely rough
-where we cannot, and it grows by any misfit in the residuals. Its size was set by simulation, so the
-level is a measured lower bound and not a theorem.
+where we cannot, and it grows at the ends and with any misfit in the residuals. Its size was set by
+simulation, so the level is a measured lower bound and not a theorem.
 """
 
 from typing import NamedTuple
@@ -19,7 +19,8 @@ from jaxcart.bands import misfit
 PerSite = Float[Array, " sites"]
 Scalar = Float[ArrayLike, ""]
 
-_SHARE_OF_TYPICAL_SD = 0.39
+_SHARE_OF_TYPICAL_SD = 0.385
+_SD_AT_AN_END = 0.35  # of the noise sd
 
 
 def multiplier(level: Scalar, num_points: ArrayLike, freedom: Scalar = jnp.inf) -> Float[Array, ""]:
@@ -41,14 +42,17 @@ class Allowance(NamedTuple):
         cls, variance: PerSite, precision: PerSite, scores: PerSite, num_sites: Int[ArrayLike, ""]
     ) -> "Allowance":
         """From the pooled variance, the precision of the data, and the standardised residuals."""
-        is_site = jnp.arange(len(variance)) < num_sites
+        site = jnp.arange(len(variance))
+        is_site = site < num_sites
         # The noise around a site matters, not its own: one weak row does not hide a feature.
         around = running.median_of_5(precision, num_sites)
         around = jnp.where(around > 0, around, precision.sum() / num_sites)
         # A geometric mean, so that a few jumps do not widen the whole band.
         leverage = jnp.exp(jnp.log(jnp.clip(variance * around, 1e-9, 1)).mean(where=is_site))
         missed, noise_sd = misfit.measure(scores, leverage, num_sites), jax.lax.rsqrt(around)
-        sd = jnp.sqrt(_SHARE_OF_TYPICAL_SD**2 * leverage + missed.variance)
+        # Nothing lies beyond an end to show that f turns steep there, as a square root does.
+        at_ends = _SD_AT_AN_END / jnp.maximum(jnp.minimum(site + 1, num_sites - site), 1)
+        sd = jnp.sqrt(_SHARE_OF_TYPICAL_SD**2 * leverage + missed.variance + at_ends**2)
         return cls(noise_sd * sd, noise_sd * missed.below, noise_sd * missed.above)
 
     def edges(self, center: PerSite, sd: PerSite, z: Scalar) -> tuple[PerSite, PerSite]:

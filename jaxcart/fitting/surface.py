@@ -16,7 +16,7 @@ from jaxcart.fitting.result import Fit
 from jaxcart.models.curve import capacity_for
 from jaxcart.models.frame import Frame, Sites
 from jaxcart.models.lattice import LatticeModel
-from jaxcart.models.points import Points
+from jaxcart.models.points import Points, pixel_neighbours
 from jaxcart.models.surface import SurfaceCART, SurfacePosterior
 from jaxcart.posterior import Posterior
 
@@ -165,16 +165,18 @@ def fit_surface(
     if on_grid:
         frame = Frame.of_pixels(data.shape, model.max_depth)
         model.require_room(frame.bins)
-        points = frame.points(x)
+        points = frame.points(x).among(pixel_neighbours(data.shape))
     else:
         frame = Frame.of_sites(x[:, data.observed], model.max_depth)
         model.require_room(frame.bins)
         if data.noise_scale is None:
             weights = _without_copies(x, y, weights)
         order = frame.neighbours_together(x)
+        order = order[np.argsort(weights[order] == 0, kind="stable")]  # the missing go last
         # The paper's priors depend on n, so their points cannot be padded.
         size = capacity_for(len(y)) if isinstance(model, SurfaceCART) else len(y)
         points = frame.points(np.pad(x[:, order], ((0, 0), (0, size - len(y)))))
+        points = points.among(frame.nearest(x[:, order[: np.count_nonzero(weights)]], size))
         y, weights = (np.pad(v[order], (0, size - len(v))) for v in (y, weights))
 
     values = jax.device_put(y), jax.device_put(weights)

@@ -12,6 +12,7 @@ from jaxcart.models.points import Points, pixels_per_bin
 Sites = Float[np.ndarray, "d sites"]
 
 _MOST_SCATTERED_BINS = 2**18
+_NUM_NEIGHBOURS = 8
 _OWN_BIN_SHARE = 0.7  # sites in clusters or along a curve need a finer lattice to reach this
 
 
@@ -58,6 +59,18 @@ class Frame:
         bins = np.ravel_multi_index(self.places(x), self.bins).astype(np.int32)
         edges, coordinates = tuple(self.scaled(self.edges)), np.stack(self.scaled(list(x)))
         return Points(*jax.device_put((edges, coordinates, bins, doubt)), shape=bins.shape)  # type: ignore[misc]
+
+    def nearest(self, x: Sites, size: int) -> Int[np.ndarray, "k size"]:
+        """The sites nearest to each, itself among them, as in ``Points``. The rest is padding."""
+        from scipy.spatial import KDTree
+
+        # Bins, not units of x, so that one far site does not squash an axis.
+        pairs = zip(x, self.edges, strict=True)
+        sites = np.stack([np.interp(v, e, np.linspace(0, 1, len(e))) for v, e in pairs], axis=1)
+        found = np.tile(np.arange(size, dtype=np.int32), (_NUM_NEIGHBOURS + 1, 1))
+        count = min(len(found), len(sites))
+        found[:count, : len(sites)] = KDTree(sites).query(sites, range(1, count + 1))[1].T
+        return found
 
     def neighbours_together(self, x: Sites) -> Int[np.ndarray, " sites"]:
         """An order that runs along narrow strips of the last axis."""

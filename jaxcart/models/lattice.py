@@ -57,9 +57,8 @@ class LatticeModel(ExactModel):
         frame = Frame.of_sites(sites, self.max_depth)
         self.require_room(frame.bins)
         order = frame.neighbours_together(sites)
-        return Scattered(
-            self, frame.points(sites), frame.points(sites[:, order]), jnp.asarray(order)
-        )
+        ordered = frame.points(sites[:, order]).among(frame.nearest(sites[:, order], len(order)))
+        return Scattered(self, frame.points(sites), ordered, jnp.asarray(order))
 
     def require_room(self, bins: tuple[int, ...]) -> None:
         """Refuse a lattice that would not fit in memory, before anything is built."""

@@ -1,11 +1,17 @@
 """Points in a few dimensions, each in one bin of a lattice over the unit cube."""
 
+import dataclasses
+import functools
+import itertools
 import math
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+
+from jaxcart.arrays import AnyArray
 
 PerPoint = Float[Array, " points"]
 PerBin = Float[Array, "*bins"]
@@ -15,6 +21,8 @@ class Points(eqx.Module):
     """Where f is observed or wanted. Results take the shape ``shape``.
 
     ``doubt`` is a variance that is added to that of f, for points far from all data.
+    ``neighbours`` lists the points around each, and is needed only to estimate the noise. A point
+    that has fewer lists itself.
     """
 
     edges: tuple[Float[Array, " edges"], ...]
@@ -22,6 +30,7 @@ class Points(eqx.Module):
     bin: Int[Array, " points"]  # flat
     doubt: Float[Array, " points"]
     shape: tuple[int, ...] = eqx.field(static=True)
+    neighbours: Int[Array, "k points"] | None = None
 
     @classmethod
     def on_grid(cls, shape: tuple[int, ...], max_depth: int | None = None) -> "Points":
@@ -35,7 +44,10 @@ class Points(eqx.Module):
         coordinates = (pixels.astype(float) + 0.5) / jnp.array(shape, float)[:, None]
         places = [index // side for index, side in zip(pixels, sides, strict=True)]
         bins = jnp.ravel_multi_index(places, [len(along) - 1 for along in edges], mode="clip")
-        return cls(edges, coordinates, bins, jnp.zeros(math.prod(shape)), shape)
+        return cls(edges, coordinates, bins, jnp.zeros(len(bins)), shape, pixel_neighbours(shape))
+
+    def among(self, neighbours: Int[AnyArray, "k points"]) -> "Points":
+        return dataclasses.replace(self, neighbours=jax.device_put(neighbours))
 
     @property
     def bins(self) -> tuple[int, ...]:
@@ -53,6 +65,22 @@ class Points(eqx.Module):
         places = jnp.unravel_index(self.bin, self.bins)
         centers = [(along[:-1] + along[1:]) / 2 for along in self.edges]
         return self.coordinates - jnp.stack([c[i] for c, i in zip(centers, places, strict=True)])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def pixel_neighbours(shape: tuple[int, ...]) -> Int[Array, "k pixels"]:
+    """A window three pixels wide, less its corners in more than two dimensions.
+
+    At a border the window moves inward, so that every pixel has as many neighbours.
+    """
+    steps = np.array(list(itertools.product((-1, 0, 1), repeat=len(shape))))
+    steps = steps[np.count_nonzero(steps, axis=1) <= 2]
+    pixels = jnp.indices(shape, jnp.int32).reshape(len(shape), -1)
+    places = [
+        jnp.clip(index, 1, size - 2) + step[:, None]
+        for index, size, step in zip(pixels, shape, steps.T, strict=True)
+    ]
+    return jnp.ravel_multi_index(places, shape, mode="clip")
 
 
 def pixels_per_bin(size: int, max_depth: int | None) -> int:

@@ -19,6 +19,7 @@ from jaxcart.models.leaves.planar import PlanarLeaf
 from jaxcart.models.points import PerPoint, Points
 from jaxcart.models.surface_detail import Detail, faint_detail
 from jaxcart.models.surface_noise import LEAST_NOISE, fit_with_noise
+from jaxcart.models.surface_outliers import Surroundings, spike_variance
 from jaxcart.posterior import Posterior
 from jaxcart.trees.graph import LevelPrior
 from jaxcart.trees.hyperparameter import as_leaf
@@ -144,12 +145,15 @@ class SurfaceCART(LatticeModel):
     def condition(
         self, points: Points, y: PerPoint, weights: PerPoint, noise_scale: Any
     ) -> SurfacePosterior:
-        """To estimate the noise, it needs the points in an order that keeps neighbours together."""
+        """To estimate the noise, the points must list their neighbours, and run along strips."""
         unit_weight = weights.sum() / (weights > 0).sum().astype(y.dtype)
         weights = weights / unit_weight
-        loc, scale = _location_and_scale(y, weights)
-        if noise_scale is not None:
+        if noise_scale is None:
+            around = Surroundings.of(points, y, weights)
+            loc, scale = _location_and_scale(y - around.sharp_parts()[0], weights)
+        else:
             noise_scale = noise_scale / jnp.sqrt(unit_weight)
+            loc, scale = _location_and_scale(y, weights)
             scale = jnp.maximum(scale, noise_scale)
         scale = jnp.where(scale > 0, scale, 1)
         y = jnp.where(weights > 0, (y - loc) / scale, 0)
@@ -159,17 +163,18 @@ class SurfaceCART(LatticeModel):
         prior = jax.tree.map(lambda p: p.repeat(lattice.depth + 1), prior)
         model = BoxTrees(lattice, prior, jax.tree.map(jnp.asarray, _LEAF), borrow=True)
         if noise_scale is None:
-            trees, variance, dof = fit_with_noise(model, points, y, weights)
+            around = jax.tree.map(lambda length: length / scale, around)
+            trees, variance, dof, trust = fit_with_noise(model, points, y, weights, around)
         else:
             variance = jnp.full(points.bins, jnp.maximum(noise_scale / scale, LEAST_NOISE) ** 2)
-            trees, dof = (
-                model.condition(points, y, weights / points.read(variance)),
-                jnp.array(jnp.inf),
-            )
+            trees = model.condition(points, y, weights / points.read(variance))
+            dof, trust = jnp.array(jnp.inf), jnp.ones_like(y)
 
-        precision = weights / points.read(variance)
+        precision = trust * weights / points.read(variance)
         mean, spread = trees.moments()
         detail = faint_detail(points, y - mean, precision, spread)
+        spikes = spike_variance(points, y - mean, weights, trust)
+        detail = detail._replace(variance=detail.variance + spikes)
         leverage = (precision * spread).sum() / weights.sum()
         fields = trees, detail, variance, unit_weight, dof, leverage, loc, scale
         return SurfacePosterior(*fields, self._has_measured_band(points))

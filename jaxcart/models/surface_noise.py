@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxcart.bases.blur import BANDWIDTHS, blur
 from jaxcart.models.box_posterior import BoxPosterior, BoxTrees
 from jaxcart.models.points import PerBin, PerPoint, Points
+from jaxcart.models.surface_outliers import Surroundings
 
 LEAST_NOISE = 1e-4
 _MOST_PASSES = 8
@@ -30,27 +31,31 @@ class NoisyFit(NamedTuple):
     trees: BoxPosterior
     variance: PerBin  # of the noise that the trees were given
     dof: Float[Array, ""]  # that their residuals have left
+    trust: PerPoint  # the share of its weight that each point was given
 
 
-def fit_with_noise(model: BoxTrees, points: Points, y: PerPoint, weights: PerPoint) -> NoisyFit:
+def fit_with_noise(
+    model: BoxTrees, points: Points, y: PerPoint, weights: PerPoint, around: Surroundings
+) -> NoisyFit:
     """Alternate the trees and the noise until the noise settles.
 
     The start, from differences of neighbours, counts edges as noise and so lies above the truth.
     From below, the trees would fit the noise and the estimate would stay there.
     """
-    observed = (weights > 0).astype(y.dtype)
-
-    def fit(variance: PerBin) -> BoxPosterior:
-        return model.condition(points, y, weights / points.read(variance))
+    _, sharp = around.sharp_parts()
+    observed = ((weights > 0) & (sharp == 0)).astype(y.dtype)
 
     def step(state: tuple) -> tuple:
         passes, _, variance = state
-        trees = fit(variance)
+        precision = weights / points.read(variance)
+        trust = around.trust(precision)
+        trees = model.condition(points, y, trust * precision)
         mean, spread = trees.moments()
-        dof = observed * jnp.maximum(1 - weights * spread / points.read(variance), _LEAST_DOF)
-        squares, level = weights * (y - mean) ** 2, trees.planes.mean[0].reshape(points.bins)
+        dof = observed * jnp.maximum(1 - trust * precision * spread, _LEAST_DOF)
+        level = trees.planes.mean[0].reshape(points.bins)
+        squares = observed * trust * weights * (y - mean) ** 2
         following = _noise_variance(points, squares, dof, level)
-        return passes + 1, NoisyFit(trees, variance, dof.sum()), following
+        return passes + 1, NoisyFit(trees, variance, dof.sum(), trust), following
 
     def unsettled(state: tuple) -> Array:
         passes, last, following = state
@@ -59,10 +64,10 @@ def fit_with_noise(model: BoxTrees, points: Points, y: PerPoint, weights: PerPoi
         informed = last.dof > _LEAST_DOF_SHARE * observed.sum()
         return (passes == 0) | (moving & informed & (passes < _MOST_PASSES))
 
-    start = _noise_variance(points, *_differences(y, weights), jnp.zeros(points.bins))
+    start = _noise_variance(points, *_differences(y - sharp, weights), jnp.zeros(points.bins))
     # A blank first state keeps the trees inside the loop, where they compile once.
-    no_trees = jax.tree.map(jnp.zeros_like, jax.eval_shape(fit, start))
-    blank = NoisyFit(no_trees, start, jnp.zeros((), y.dtype))
+    no_trees = jax.tree.map(jnp.zeros_like, jax.eval_shape(model.condition, points, y, weights))
+    blank = NoisyFit(no_trees, start, jnp.zeros((), y.dtype), observed)
     return jax.lax.while_loop(unsettled, step, (0, blank, start))[1]
 
 

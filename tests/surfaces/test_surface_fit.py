@@ -79,6 +79,34 @@ def test_noise_that_varies_is_not_taken_for_signal():
     np.testing.assert_allclose(np.median(fit.noise_scale[:, [5, 45]], 0), [0.5, 2], rtol=0.35)
 
 
+@pytest.mark.parametrize("size", [15, -1e4])
+def test_outliers_leave_the_estimate_alone_and_the_band_holds_both_readings(size):
+    spikes = np.zeros(U.shape)
+    spikes[[0, 9, 9, 20], [0, 30, 31, 7]] = size
+    band = jc.fit_grid(smooth(U, V) + NOISE + spikes).band()
+    assert band.contains([smooth(U, V), smooth(U, V) + spikes]).all()
+    assert rms(band.center - smooth(U, V)) < 0.33
+
+    f = smooth(*SITES.T)
+    band = jc.fit(SITES, f + SITE_NOISE + size * (np.arange(500) < 4)).band()
+    assert band.contains(f)
+    assert rms(band.center - f) < 0.6
+
+
+def test_a_thin_line_is_neither_noise_nor_outliers():
+    f = 12.0 * np.eye(*U.shape)
+    band = jc.fit_grid(f + NOISE).band()
+    assert band.contains(f)
+    assert (band.compare(0).diagonal()[2:-2] == 1).all()
+
+
+def test_rare_ones_among_zeros_are_noise_and_not_outliers():
+    y = np.random.default_rng(0).random(U.shape) < 0.05
+    band = jc.fit_grid(y).band()
+    assert (band.compare(0.05) == 0).mean() > 0.99
+    assert abs(band.center.mean() - y.mean()) < 0.01
+
+
 def test_faint_texture_is_recovered_and_not_invented(image):
     texture = ndimage.gaussian_filter(np.random.default_rng(4).normal(size=U.shape), 1.0)
     texture *= 0.4 / texture.std()
