@@ -18,7 +18,10 @@ from .models.coefficients.laplace import LaplacePrior as LaplacePrior
 from .models.dyadic import DyadicCART as DyadicCART
 from .models.lattice import AxisCART as AxisCART
 from .models.lattice import TensorCART as TensorCART
+from .models.leaves.leaf import Leaf as Leaf
+from .models.leaves.leaf import LeafPosterior as LeafPosterior
 from .models.nondyadic import NonDyadicCART as NonDyadicCART
+from .models.pooled_cart import PooledCART as PooledCART
 from .models.smoother import CurveCART as CurveCART
 from .models.surface import SurfaceCART as SurfaceCART
 from .models.table import TableCART as TableCART

@@ -19,7 +19,6 @@ from jaxcart.bands import misfit
 PerSite = Float[Array, " sites"]
 Scalar = Float[ArrayLike, ""]
 
-_SHARE_OF_TYPICAL_SD = 0.385
 _SD_AT_AN_END = 0.35  # of the noise sd
 
 
@@ -39,9 +38,17 @@ class Allowance(NamedTuple):
 
     @classmethod
     def of(
-        cls, variance: PerSite, precision: PerSite, scores: PerSite, num_sites: Int[ArrayLike, ""]
+        cls,
+        variance: PerSite,
+        precision: PerSite,
+        scores: PerSite,
+        num_sites: Int[ArrayLike, ""],
+        share: float = 0.385,
     ) -> "Allowance":
-        """From the pooled variance, the precision of the data, and the standardised residuals."""
+        """From the pooled variance, the precision of the data, and the standardised residuals.
+
+        ``share`` is the part of the typical sd that is allowed everywhere.
+        """
         site = jnp.arange(len(variance))
         is_site = site < num_sites
         # The noise around a site matters, not its own: one weak row does not hide a feature.
@@ -52,7 +59,7 @@ class Allowance(NamedTuple):
         missed, noise_sd = misfit.measure(scores, leverage, num_sites), jax.lax.rsqrt(around)
         # Nothing lies beyond an end to show that f turns steep there, as a square root does.
         at_ends = _SD_AT_AN_END / jnp.maximum(jnp.minimum(site + 1, num_sites - site), 1)
-        sd = jnp.sqrt(_SHARE_OF_TYPICAL_SD**2 * leverage + missed.variance + at_ends**2)
+        sd = jnp.sqrt(share**2 * leverage + missed.variance + at_ends**2)
         return cls(noise_sd * sd, noise_sd * missed.below, noise_sd * missed.above)
 
     def edges(self, center: PerSite, sd: PerSite, z: Scalar) -> tuple[PerSite, PerSite]:

@@ -3,7 +3,6 @@
 import abc
 from typing import Any, ClassVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,14 +15,16 @@ from jaxcart.models.curve import CurveData, CurveModel
 from jaxcart.models.leaves.bernoulli import BernoulliLeaf
 from jaxcart.models.leaves.leaf import Leaf
 from jaxcart.models.leaves.poisson import PoissonLeaf
-from jaxcart.models.pooled import Moments, PooledTrees, split_log_odds
-from jaxcart.posterior import Posterior
+from jaxcart.models.pooled import PooledTrees, split_log_odds
+from jaxcart.models.pooled_cart import PooledPosterior
 
 PerSite = Float[Array, " sites"]
 Scalar = Float[Array, ""]
 
 _NUM_GRIDS = 16
 _LARGEST_COUNT = 1e12
+# More than under Gaussian noise: where events are few, the residuals show little of a misfit.
+_ALLOWED_SHARE = 0.55
 
 
 class CountModel(CurveModel):
@@ -79,7 +80,7 @@ class CountModel(CurveModel):
         candidates = jax.lax.map(lambda strength: pool(strength).moments(), strengths)
         best = candidates.log_evidence.argmax()
         moments = jax.tree.map(lambda field: field[best], candidates)
-        return CountPosterior(self, pool(strengths[best]), moments, y, weights)
+        return CountPosterior(pool(strengths[best]), moments, self, y, weights)
 
 
 class PoissonCART(CountModel):
@@ -141,25 +142,12 @@ class BernoulliCART(CountModel):
 LIKELIHOODS: dict[str, CountModel] = {"poisson": PoissonCART(), "bernoulli": BernoulliCART()}
 
 
-class CountPosterior(Posterior):
+class CountPosterior(PooledPosterior):
     """The pooled posterior of the mean of y at each site."""
 
     model: CountModel
-    trees: PooledTrees
-    moments: Moments
     y: PerSite
     weights: PerSite
-
-    def mean(self) -> PerSite:
-        return self.moments.mean
-
-    @jax.jit
-    def sd(self) -> PerSite:
-        return jnp.sqrt(self.moments.variance)
-
-    @eqx.filter_jit
-    def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples sites"]:
-        return self.trees.sample(rng_key, num_samples)
 
     def default_band(self, level: float) -> Band:
         lower, upper = self._edges(level)
@@ -171,6 +159,6 @@ class CountPosterior(Posterior):
         center, stretch = jax.linearize(self.model.stabilize, self.mean())
         sd = jnp.minimum(stretch(self.sd()), jax.lax.rsqrt(self.weights))
         scores, size = stretch(self.y - self.mean()) * jnp.sqrt(self.weights), self.trees.sites.size
-        allowance = pooled.Allowance.of(sd**2, self.weights, scores, size)
+        allowance = pooled.Allowance.of(sd**2, self.weights, scores, size, _ALLOWED_SHARE)
         lower, upper = allowance.edges(center, sd, pooled.multiplier(level, size))
         return self.model.restore(lower), self.model.restore(upper)

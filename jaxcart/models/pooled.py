@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxcart.bases import polynomials
 from jaxcart.bases.polynomials import Polynomial
+from jaxcart.checks import require
 from jaxcart.models.leaves.leaf import Leaf, LeafPosterior
 from jaxcart.models.sites import Sites
 from jaxcart.trees.grids import ShiftedGrids
@@ -78,6 +79,13 @@ class _Descent(NamedTuple):
     splits: PerCell  # the expected number of grids in which the cell splits
     leaves: _Mixture
     left_share: PerCell
+
+
+def require_pool(split_probability: Float[ArrayLike, ""], num_grids: int) -> None:
+    message = "split_probability must lie between 0 and 1."
+    require(split_probability, lambda p: (p > 0) & (p < 1), message)
+    message = "num_grids must be a power of two, up to 64."
+    require(num_grids, lambda g: (g > 0) & (g <= 64) & (g & (g - 1) == 0), message)
 
 
 def split_log_odds(

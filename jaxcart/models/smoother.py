@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxcart import running
-from jaxcart.checks import require, require_positive
+from jaxcart.checks import require_positive
 from jaxcart.models import noise, outliers
 from jaxcart.models.curve import CurveData, CurveModel
 from jaxcart.models.leaves.polynomial import PolynomialLeaf
-from jaxcart.models.pooled import PooledTrees, split_log_odds
+from jaxcart.models.pooled import PooledTrees, require_pool, split_log_odds
 from jaxcart.models.smoother_posterior import CurvePosterior, Pass
 
 _MOST_GAUSSIAN_PASSES = 6
@@ -51,7 +51,7 @@ class CurveCART(CurveModel):
         scales: The prior sd of a leaf's coefficient of each degree, relative to the sd of y.
             Their number sets the highest degree.
         split_probability: The prior probability that a cell splits.
-        num_grids: The number of shifted grids, a power of two. The band was measured with 16.
+        num_grids: The number of shifted grids, a power of two. Below 16 there is no default band.
         max_depth: Cells of 2^-max_depth of the sites, or fewer, do not split.
     """
 
@@ -63,10 +63,7 @@ class CurveCART(CurveModel):
     def __check_init__(self) -> None:
         for scale in self.scales:
             require_positive(scale, "scales")
-        message = "split_probability must lie between 0 and 1."
-        require(self.split_probability, lambda p: (p > 0) & (p < 1), message)
-        message = "num_grids must be a power of two, up to 64."
-        require(self.num_grids, lambda g: (g > 0) & (g <= 64) & (g & (g - 1) == 0), message)
+        require_pool(self.split_probability, self.num_grids)
 
     def condition(
         self, data: CurveData, noise_scale: Float[ArrayLike, ""] | None

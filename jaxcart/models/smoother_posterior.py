@@ -61,6 +61,11 @@ class CurvePosterior(Posterior):
     mean_weight: Scalar
     num_grids: int = eqx.field(static=True)
 
+    @property
+    def has_measured_band(self) -> bool:
+        """Fewer grids hide the bias that the band relies on seeing."""
+        return self.num_grids >= 16
+
     @jax.jit
     def mean(self) -> PerSite:
         return self.loc + self.scale * self.last.mean
@@ -81,7 +86,9 @@ class CurvePosterior(Posterior):
         trees = PooledTrees(last.leaf, statistics, self.sites, self.split_log_odds, self.num_grids)
         return self.loc + self.scale * trees.sample(rng_key, num_samples)
 
-    def default_band(self, level: float) -> Band:
+    def default_band(self, level: float) -> Band | None:
+        if not self.has_measured_band:
+            return None
         lower, center, upper = self._edges(level)
         return Band(lower, center, upper, level, "simultaneous band", Promise.MEASURED)
 

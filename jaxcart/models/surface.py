@@ -145,7 +145,7 @@ class SurfaceCART(LatticeModel):
     def condition(
         self, points: Points, y: PerPoint, weights: PerPoint, noise_scale: Any
     ) -> SurfacePosterior:
-        """To estimate the noise, the points must list their neighbours, and run along strips."""
+        # To estimate the noise, the points must list their neighbours, and run along strips.
         unit_weight = weights.sum() / (weights > 0).sum().astype(y.dtype)
         weights = weights / unit_weight
         if noise_scale is None:

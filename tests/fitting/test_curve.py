@@ -156,6 +156,11 @@ def test_max_depth_limits_the_detail():
     assert errors[0] > 3 * errors[1]
 
 
+def test_too_few_grids_have_no_default_band():
+    with pytest.raises(ValueError, match="has no default"):
+        jc.fit_grid(noisy("sine", 60)[2], model=jc.CurveCART(num_grids=1)).band()
+
+
 def test_a_named_model_sees_the_sorted_values():
     x, _, y = noisy("blocks", 64)
     order, model = np.random.default_rng(0).permutation(64), jc.DyadicCART()
