@@ -1,4 +1,4 @@
-"""Measures the exact models of surfaces: python benchmarks/surfaces.py {denoise,coverage,scaling}.
+"""Measures the exact models of surfaces: python benchmarks/surfaces.py {denoise,coverage}.
 
 ``denoise`` needs scikit-image.
 """
@@ -7,7 +7,6 @@ import argparse
 import resource
 import time
 
-import jax
 import numpy as np
 import pywt
 
@@ -17,6 +16,10 @@ SURFACES = {
     "smooth": lambda u, v, *w: np.sin(2 * np.pi * u) * np.cos(2 * np.pi * v) + sum(w),
     "disc": lambda u, v, *w: 1.0 * (np.linalg.norm([u - 0.5, v - 0.45, *w], axis=0) < 0.3),
     "ridge": lambda u, v, *w: np.exp(-(((u - 0.8 * v - 0.1) / 0.05) ** 2) / 2),
+}
+NOISES = {
+    "gaussian": lambda rng, shape: rng.normal(size=shape),
+    "t3": lambda rng, shape: rng.standard_t(3, shape),
 }
 
 
@@ -48,6 +51,7 @@ def coverage(options):
     }
     if options.three_dimensions:
         designs = {"1000 in 3-D": lambda: rng.random((3, 1000))}
+    noise = NOISES[options.noise]
     for design, draw in designs.items():
         for name, surface in SURFACES.items():
             results = []
@@ -55,7 +59,7 @@ def coverage(options):
                 x = draw()
                 f = surface(*x)
                 f *= 3 / f.std()
-                y = f + rng.normal(size=f.shape)
+                y = f + noise(rng, f.shape)
                 fit = jc.fit_grid(y) if y.ndim > 1 else jc.fit(x.T, y, model=jc.SurfaceCART())
                 band = fit.band()
                 results.append(
@@ -66,25 +70,12 @@ def coverage(options):
             print(f"{design:12} {name:7} {line}", flush=True)
 
 
-def scaling(_):
-    for model in (jc.TensorCART(), jc.AxisCART(), jc.SurfaceCART()):
-        for side in (160, 506):
-            y = jax.random.normal(jax.random.key(0), (side, side))
-            fit = jax.jit(lambda y, model=model: model.posterior(y, 1.0).sd()).lower(y).compile()
-            seconds = []
-            for _ in range(4):
-                start = time.process_time()
-                fit(y).block_until_ready()
-                seconds.append(time.process_time() - start)
-            memory = fit.memory_analysis().temp_size_in_bytes / 2**20
-            print(f"{type(model).__name__:11} {side}^2 {min(seconds):.3f} CPU s {memory:.0f} MiB")
-
-
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (denoise, coverage, scaling)}
+    studies = {study.__name__: study for study in (denoise, coverage)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--replicates", type=int, default=100)
+    parser.add_argument("--noise", choices=NOISES, default="gaussian")
     parser.add_argument("--three-dimensions", action="store_true")
     arguments = parser.parse_args()
     studies[arguments.study](arguments)

@@ -1,7 +1,6 @@
-"""One tree in many covariates, beside bartz and stochtree with one tree. Times are CPU seconds.
+"""One tree in many covariates, beside stochtree with one tree. Times are CPU seconds.
 
-python benchmarks/tables.py speed       proposals a second at 100,000 rows of 20 columns
-python benchmarks/tables.py large       time, error and peak memory of the default fit at that size
+python benchmarks/tables.py large       time, error and peak memory at 100,000 rows of 20 columns
 python benchmarks/tables.py mixing      R-hat and effective draws, on data from a true tree
 python benchmarks/tables.py accuracy [FILE.csv]     five-fold RMSE; y is the file's last column
 """
@@ -12,7 +11,6 @@ import resource
 import time
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from sklearn.datasets import load_diabetes
@@ -20,9 +18,6 @@ from sklearn.model_selection import KFold
 
 import jaxcart as jc
 from jaxcart.diagnostics import effective_sample_size, split_r_hat
-from jaxcart.fitting.columns import read_covariates
-from jaxcart.kernels import rule_moves, rule_start
-from jaxcart.trees.binning import Binning
 
 
 def timed(call):
@@ -64,47 +59,6 @@ def stochtree_chains(x, y, x_new, seconds, num_chains=16, **prior):
     thinning = 80 // num_chains
     _, trial = timed(lambda: run(thinning))
     return timed(lambda: run(math.ceil(thinning * seconds / trial)))
-
-
-def speed(_):
-    import bartz
-
-    x, y, _ = friedman(100_000)
-    columns = read_covariates(x)
-    binning = Binning.of(columns)
-    data = binning.bins(columns), (y - y.mean()) / y.std(), np.full(len(y), y.var() / 2)
-    keys, num_steps = jax.random.split(jax.random.key(0), 8), 10
-
-    @jax.jit
-    def advance(states, target):
-        def one_step(state, key):
-            state, info = rule_moves.step(key, state, target)
-            return state, info.num_proposed
-
-        def chain(key, state):
-            return jax.lax.scan(one_step, state, jax.random.split(key, num_steps))
-
-        return jax.vmap(chain)(keys, states)
-
-    def peer(steps, depth):
-        options = {"num_trees": 1, "num_chains": None, "printevery": None, "maxdepth": depth + 1}
-        return bartz.Bart(np.float32(x.T), np.float32(y), n_burn=steps, n_save=10, **options)
-
-    for depth in (5, 12):  # the defaults of bartz and of jaxcart
-        target = jc.TableCART(max_depth=depth).target(binning.space, *data)
-        states, _ = advance(jax.vmap(rule_start.init, (0, None))(keys, target), target)
-        jax.block_until_ready(states)
-        (_, proposed), seconds = timed(lambda s=states, t=target: advance(s, t))
-        # The difference of two warm runs leaves out the peer's binning.
-        short, long = (
-            [timed(lambda n=n, d=depth: peer(n, d))[1] for _ in "cw"] for n in (10, 5010)
-        )
-        sweeps = proposed.size / seconds
-        print(
-            f"depth {depth}, each second: {jnp.sum(proposed) / seconds:,.0f} proposals, in "
-            f"{sweeps * (depth + 1):,.0f} passes over the rows and {sweeps:,.0f} full steps; "
-            f"bartz makes {5000 / (long[1] - short[1]):,.0f} steps of one proposal"
-        )
 
 
 def large(_):
@@ -158,7 +112,7 @@ def accuracy(file):
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (speed, large, mixing, accuracy)}
+    tasks = {task.__name__: task for task in (large, mixing, accuracy)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("task", choices=tasks)
     parser.add_argument("file", nargs="?")

@@ -27,10 +27,15 @@ RATIOS = [
     ("each", "fit_draws:1024", ["stochtree_effective_draws:1024"], 1, 2000),
     ("each", "grow_prune_steps:1024", ["stochtree_steps:1024", "bartz_steps:1024"], 1, 30),
     ("each", "grow_prune_steps:16384", ["stochtree_steps:16384", "bartz_steps:16384"], 1, 100),
+    ("each", "table_proposals:100000", ["bartz_table_steps:100000"], 1, 2),
+    ("each", "shallow_table_proposals:100000", ["bartz_table_steps:100000"], 1, 2),
+    ("warm", "image:506", ["scikit_image_cycle_spin:506"], 1, 2),
     ("warm", "study:10000", ["stochtree_default:1024"], 40, 1),
-    # Eight times the data may cost 8^log10(13) = 10.1 times as much.
+    # Ten times the data may cost 13 times as much, and so eight times the data 10.1.
     ("warm", "fit_and_band:1048576", ["fit_and_band:131072"], 10.1, 1),
     ("warm", "dyadic:1048576", ["dyadic:131072"], 10.1, 1),
+    ("warm", "image:506", ["image:160"], 13, 1),
+    ("warm", "tensor:506", ["tensor:160"], 13, 1),
 ]
 
 

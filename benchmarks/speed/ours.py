@@ -150,6 +150,11 @@ def image(side):
     return lambda: jc.fit_grid(y).band()
 
 
+def tensor(side):
+    y, model = jnp.asarray(data.image(side)), jc.TensorCART()
+    return lambda: model.posterior(y, 1.0).mean()
+
+
 def scattered(n):
     x, y = data.table(n, 2)
     return lambda: jc.fit(x, y).band()
@@ -158,6 +163,35 @@ def scattered(n):
 def table(n):
     x, y = data.table(n)
     return lambda: jc.fit(x, y).mean()
+
+
+def table_proposals(n, depth=None):
+    """Metropolis-Hastings proposals in 8 chains. A step of bartz with one tree makes one."""
+    from jaxcart.fitting.columns import read_covariates
+    from jaxcart.kernels import rule_moves, rule_start
+    from jaxcart.trees.binning import Binning
+
+    x, y = data.table(n)
+    binning = Binning.of(columns := read_covariates(x))
+    rows = binning.bins(columns), (y - y.mean()) / y.std(), np.full(n, y.var() / 2)
+    target = jc.TableCART(max_depth=depth).target(binning.space, *rows)
+
+    @jax.jit
+    def advance(states, target):
+        def step(state, key):
+            state, info = rule_moves.step(key, state, target)
+            return state, info.num_proposed
+
+        keys = jax.random.split(key(), (8, 10))
+        return jax.vmap(lambda state, keys: jax.lax.scan(step, state, keys))(states, keys)
+
+    states = jax.vmap(rule_start.init, (0, None))(jax.random.split(key(), 8), target)
+    states, _ = advance(states, target)
+    return lambda: int(advance(states, target)[1].sum())
+
+
+def shallow_table_proposals(n):
+    return table_proposals(n, depth=5)  # as deep as the trees of bartz by default
 
 
 def _numpyro(n, kernel, observe):
@@ -206,7 +240,7 @@ CASES = {
     predict: [1000, 100_000],
     fit_draws: [1024, 16_384],
     plot: [1000, 100_000],
-    study: [100, 10_000],
+    study: [10_000, 100_000],
     dyadic: [1024, 2**17, 2**20],
     dyadic_gradient: [1024, 2**20],
     dyadic_g_prior: [1024, 2**20],
@@ -216,10 +250,13 @@ CASES = {
     named_sets: [1024, 16_384],
     grow_prune_steps: [1024, 16_384],
     dyadic_chains: [256, 4096],
-    jumps: [1024, 8192],
-    image: [64, 512],
+    jumps: [1024, 8192, 16_384],
+    image: [64, 160, 506],
+    tensor: [160, 506],
     scattered: [200, 10_000],
     table: [500, 10_000],
+    table_proposals: [100_000],
+    shallow_table_proposals: [100_000],
     tree_gibbs: [128, 1024],
     tree_regression: [128, 1024],
 }

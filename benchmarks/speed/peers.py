@@ -97,5 +97,5 @@ CASES = {
     bartz_steps: [1024, 16_384],
     bartz_table_steps: [100_000],
     pywavelets_haar: [2**20],
-    scikit_image_cycle_spin: [512],
+    scikit_image_cycle_spin: [506],
 }
