@@ -25,6 +25,7 @@ class Column:
     name: str | None = None
     kind: Kind = "numbers"
     categories: tuple[Any, ...] = ()
+    has_time_zone: bool = False  # if so, the times are in UTC
 
     @property
     def shown(self) -> np.ndarray:
@@ -56,6 +57,8 @@ def read_column(values: Any, argument: str, *, allow_categories: bool = False) -
         return _read_objects(array, name, argument, allow_categories)
     else:
         numbers = array.astype(np.float64)
+    if array.dtype.kind in "iuM":
+        _require_distinct(array, numbers, argument)
     if np.ma.isMaskedArray(values):
         numbers = np.where(values.mask, np.nan, numbers)
     return Column(np.asarray(numbers), name, kind)
@@ -108,6 +111,18 @@ def read_new_covariates(x: Any, training: Sequence[Column]) -> tuple[Column, ...
     return tuple(columns)
 
 
+def _require_distinct(original: np.ndarray, numbers: np.ndarray, argument: str) -> None:
+    """Refuse integers or times whose whole range is a few steps of float64."""
+    present = ~np.isnan(numbers)
+    original, numbers = original[present], numbers[present]
+    is_narrow = numbers.size and np.ptp(numbers) < numbers.size * np.spacing(np.abs(numbers).max())
+    if is_narrow and len(np.unique(numbers)) < len(np.unique(original)):
+        raise ValueError(
+            f"{argument} varies too little for its size to survive as floats. Subtract its first "
+            "value everywhere."
+        )
+
+
 def _argument(column: Column) -> str:
     return "x" if column.name is None else f"x[{column.name!r}]"
 
@@ -130,6 +145,11 @@ def _read_like(values: Any, like: Column) -> Column:
     column = read_column(values, argument)
     if column.kind != like.kind:
         raise TypeError(f"{argument} holds {column.kind}, but the fit used {like.kind}.")
+    if column.has_time_zone != like.has_time_zone:
+        raise TypeError(
+            f"{argument} and the fitted dates must both have a time zone, or neither. "
+            "Use tz_localize."
+        )
     return dataclasses.replace(column, name=like.name)
 
 
@@ -167,4 +187,5 @@ def _read_objects(
         )
         return Column(numbers.reshape(array.shape), name)
     column = read_column(times.to_numpy().reshape(array.shape), argument)
-    return dataclasses.replace(column, name=name)
+    has_time_zone = any(getattr(time, "tzinfo", None) for time in entries.dropna()[:1])
+    return dataclasses.replace(column, name=name, has_time_zone=has_time_zone)

@@ -60,6 +60,8 @@ class CurveFit(Fit):
     @property
     def noise_scale(self) -> Float[np.ndarray, "*rows"]:
         """The noise sd at each row, were its weight 1. Under heavy tails, its Student-t scale."""
+        if self.data.given_noise_scale is not None:
+            return self.data.given_noise_scale
         if self.constant_noise_scale is not None:
             return np.full(self.data.shape, self.constant_noise_scale)
         if not isinstance(self.posterior, CurvePosterior):
@@ -86,7 +88,7 @@ class CurveFit(Fit):
         name = self.data.covariates[0].name or "x"
         lines = [type(self.model).__name__, f"{len(self.sites):,} distinct values of {name}"]
         if hasattr(self, "noise_scale"):
-            low, high = self.noise_scale.min(), self.noise_scale.max()
+            low, high = np.nanmin(self.noise_scale), np.nanmax(self.noise_scale)
             size = f"{low:.3g} to {high:.3g}" if high > 1.2 * low else f"{low:.3g}"
             source = "estimated" if self.data.noise_scale is None else "given"
             robust = isinstance(self.posterior, CurvePosterior) and self.posterior.last.is_robust

@@ -41,7 +41,8 @@ def fit(
         y: Shape (n,). A NaN is a missing value, and its row still gets a prediction.
         noise_scale: The sd of Gaussian noise at weight 1, as one number or one for each row.
             By default it is estimated.
-        weights: Relative precisions. A row of weight 2 counts as two rows.
+        weights: Relative precisions. A row of weight 2 counts as two rows. If the noise is
+            estimated, only their ratios matter.
         likelihood: "gaussian", or for one covariate "poisson" or "bernoulli".
         model: A model to use instead of the default, such as ``DyadicCART()``.
         max_depth: A limit on the depth of the trees.

@@ -83,7 +83,7 @@ def fit_jumps(data: Observations, *, model: NonDyadicCART, max_depth: int | None
             data, weights=weights / unit, noise_scale=typical / unit**0.5
         )
     else:
-        noise_scale = np.full(len(data.y), data.noise_scale)
+        noise_scale = np.asarray(data.given_noise_scale)
 
     fit = fit_curve(weighted, model, None)
     fields = {field.name: getattr(fit, field.name) for field in dataclasses.fields(fit)}

@@ -4,11 +4,13 @@ import dataclasses
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxcart.checks import require
 from jaxcart.fitting.columns import Column, read_covariates, read_numbers
+from jaxcart.models.units import location_and_scale
 
 MOST_ROWS = 2**23
 
@@ -40,6 +42,7 @@ class Observations:
     noise_scale: float | None
     y_name: str | None
     shape: tuple[int, ...]  # of the caller's y, and so of every result
+    given_noise_scale: Float[np.ndarray, "*rows"] | None = None  # the argument itself, by row
 
     @functools.cached_property
     def observed(self) -> Bool[np.ndarray, " rows"]:
@@ -47,11 +50,8 @@ class Observations:
 
     def standard_units(self) -> Units:
         """Units in which y has weighted mean 0 and sd 1, or less if the stated noise is larger."""
-        y, weights = self.y[self.observed], self.weights[self.observed]
-        share = weights / weights.sum()
-        loc = y[0] + (share * (y - y[0])).sum()  # exact when y is constant
-        largest = np.abs(y - loc).max()  # dividing by it keeps the squares in range
-        sd = largest and largest * np.sqrt((share * ((y - loc) / largest) ** 2).sum())
+        _require_resolvable(self.y)
+        loc, sd = location_and_scale(self.y[self.observed], self.weights[self.observed])
         # A constant y has no scale of its own, so its size stands in.
         return Units(float(loc), float(max(sd, self.noise_scale or 0) or abs(loc) or 1))
 
@@ -103,7 +103,7 @@ def _observations(
     if not observed.any():
         raise ValueError("y has no observed value with a positive weight. Give some data.")
 
-    scale = None
+    scale, scales = None, None
     if noise_scale is not None:
         scales = _per_row(noise_scale, "noise_scale", y.shape)
         message = "noise_scale must be positive and finite, or None to estimate it."
@@ -112,7 +112,9 @@ def _observations(
         weight[observed] *= (scale / scales[observed]) ** 2
 
     y = np.where(observed, y, np.nan)
-    return Observations(covariates, y.ravel(), weight.ravel(), scale, response.name, y.shape)
+    return Observations(
+        covariates, y.ravel(), weight.ravel(), scale, response.name, y.shape, scales
+    )
 
 
 def _per_row(values: Any, argument: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -122,6 +124,24 @@ def _per_row(values: Any, argument: str, shape: tuple[int, ...]) -> np.ndarray:
             f"{argument} must be one number or have the shape of y, {shape}. Got {array.shape}."
         )
     return np.broadcast_to(array, shape)
+
+
+def _require_resolvable(y: np.ndarray) -> None:
+    """Refuse a value so far out that the variation of all the others would be lost in rounding."""
+    sample = y[:: 1 + len(y) // 4096]
+    sample = np.sort(sample[~np.isnan(sample)])
+    if len(sample) < 10:
+        return
+    low, middle, high = sample[[len(sample) // 10, len(sample) // 2, -1 - len(sample) // 10]]
+    # The tails of a noise-free peak are tiny too, but they lie to one side.
+    if 1000 * min(middle - low, high - middle) > high - low:
+        reach = (high - low) / 4 / np.finfo(jax.dtypes.canonicalize_dtype(float)).eps
+        require(
+            y,
+            lambda v: ~(np.abs(v - middle) > reach),
+            "y has a value so far from the rest that their differences would be lost in rounding. "
+            "If it marks a missing value, replace it with NaN.",
+        )
 
 
 def _require_size(y: Any) -> None:

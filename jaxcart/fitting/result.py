@@ -41,12 +41,12 @@ class Fit(abc.ABC):
     def mean(self, x: Any = None) -> Float[np.ndarray, "*points"]:
         """The posterior mean of f."""
         points, shape = self._read(x)
-        return self.units.restore(self._at(points).mean()).reshape(shape)
+        return _checked(self.units.restore(self._at(points).mean())).reshape(shape)
 
     def sd(self, x: Any = None) -> Float[np.ndarray, "*points"]:
         """The posterior standard deviation of f."""
         points, shape = self._read(x)
-        return self.units.scale * np.asarray(self._at(points).sd(), np.float64).reshape(shape)
+        return self.units.scale * _checked(self._at(points).sd()).reshape(shape)
 
     def sample(
         self, rng_key: PRNGKeyArray, num_samples: int, x: Any = None
@@ -55,7 +55,7 @@ class Fit(abc.ABC):
         points, shape = self._read(x)
         self._require_room(num_samples, shape)
         draws = self._at(points).sample(rng_key, num_samples)
-        return self.units.restore(draws).reshape(num_samples, *shape)
+        return _checked(self.units.restore(draws)).reshape(num_samples, *shape)
 
     def band(
         self, level: float = 0.95, *, method: str | None = None, x: Any = None, **options: Any
@@ -99,7 +99,7 @@ class Fit(abc.ABC):
         self, band: Band, points: tuple[Column, ...] | None, shape: tuple[int, ...]
     ) -> Band:
         lower, center, upper = (
-            self.units.restore(edge).reshape(shape)
+            _checked(self.units.restore(edge)).reshape(shape)
             for edge in (band.lower, band.center, band.upper)
         )
         scene = self._scene(points or self.data.covariates)
@@ -110,3 +110,13 @@ class Fit(abc.ABC):
         rows, missing = self.data.y.size, int((~self.data.observed).sum())
         counts = f"{rows:,} rows" + (f" ({missing:,} missing)" if missing else "")
         return "\n  ".join([f"{model}, fitted to {self.data.y_name or 'y'}: {counts}", *details])
+
+
+def _checked(values: Any) -> np.ndarray:
+    values = np.asarray(values, np.float64)
+    if np.isnan(values).any():
+        raise FloatingPointError(
+            "The fit overflowed. Rescale any extreme weights or values, or switch JAX to float64 "
+            'with jax.config.update("jax_enable_x64", True).'
+        )
+    return values

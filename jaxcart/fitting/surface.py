@@ -88,7 +88,7 @@ class SurfaceFit(Fit):
     def noise_scale(self) -> Float[np.ndarray, "*rows"]:
         """The noise sd at each row, were its weight 1."""
         if self.noise is None:
-            return np.full(self.data.shape, self.data.noise_scale)
+            return np.asarray(self.data.given_noise_scale)
         scales = np.asarray(self.noise.at(self._training_points).noise_scale(), np.float64)
         in_units = self.units.scale * np.sqrt(self.data.weights.max())
         return in_units * scales[: self.data.y.size].reshape(self.data.shape)

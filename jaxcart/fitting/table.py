@@ -10,6 +10,7 @@ from jaxcart.fitting.observations import Observations
 from jaxcart.fitting.table_result import TableFit
 from jaxcart.kernels.rule_chains import Schedule, run_chains
 from jaxcart.models.table import TableCART
+from jaxcart.models.units import capped
 from jaxcart.trees import heap
 from jaxcart.trees.binning import Binning
 
@@ -61,7 +62,8 @@ def _precision(data: Observations, scale: float) -> tuple[np.ndarray, float]:
     relative = weights / weights.max()
     if data.noise_scale is None:
         # The prior on sigma is for a typical row, whatever the units of the weights.
-        return relative / relative.mean(), scale * np.sqrt(weights.max() * relative.mean())
+        typical = capped(relative).mean()
+        return relative / typical, scale * np.sqrt(weights.max() * typical)
     # Noise finer than the rounding of y cannot be told from none, and would overflow.
     resolution = np.finfo(jax.dtypes.canonicalize_dtype(float)).eps
     sd = data.noise_scale / scale / np.sqrt(weights)

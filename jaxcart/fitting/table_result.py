@@ -60,8 +60,10 @@ class TableFit(Fit):
     noise_unit: float  # the caller's noise_scale when the chains' is 1
 
     @property
-    def noise_scale(self) -> float:
+    def noise_scale(self) -> Any:
         """The sd of the noise in a row of weight 1: as given, or else its posterior median."""
+        if (given := self.data.given_noise_scale) is not None and np.ptp(given) != 0:
+            return given
         return self.noise_unit * float(np.median(self.posterior.draws.noise_scale))
 
     def r_hat(self, x: Any = None) -> Float[np.ndarray, " points"]:
@@ -126,7 +128,7 @@ class TableFit(Fit):
         return [
             f"TableCART, one tree in {len(self.data.covariates)} covariate(s)",
             f"{1 + use['splits'].sum():.1f} leaves on average; "
-            f"noise sd {self.noise_scale:.3g} ({source})",
+            f"noise sd {np.nanmedian(self.noise_scale):.3g} ({source})",
             f"explained by: {', '.join(shares)}",
             f"{len(chains)} chain(s) of {self.num_steps:,} steps; R-hat of f: median "
             f"{np.median(r_hat):.2f}, worst {r_hat.max():.2f}; effective draws: median "

@@ -14,6 +14,7 @@ from jaxcart.models.grid_values import read_grid_values
 from jaxcart.models.model import SampledModel
 from jaxcart.models.table import TableCART
 from jaxcart.models.table_posterior import TablePosterior
+from jaxcart.models.units import capped, location_and_scale
 from jaxcart.posterior import Posterior
 from jaxcart.trees.binning import Binning
 from jaxcart.trees.rules import Bins, RuleSpace
@@ -78,11 +79,10 @@ class TableMCMC(SampledModel):
         if np.shape(y) != (len(self.bins),):
             raise ValueError(f"y must have shape ({len(self.bins)},). Got {np.shape(y)}.")
         y, weights = read_grid_values(y, noise_scale, weights)
-        loc = jnp.average(y, weights=weights)
-        scale = jnp.sqrt(jnp.average((y - loc) ** 2, weights=weights))
+        loc, scale = location_and_scale(y, weights)
         if noise_scale is None:
             scale = jnp.where(scale > 0, scale, 1)
-            precision = weights / weights.mean(where=weights > 0)
+            precision = weights / capped(weights).mean(where=weights > 0)
         else:
             scale = jnp.maximum(scale, noise_scale)
             precision = weights * (scale / noise_scale) ** 2

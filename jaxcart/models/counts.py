@@ -99,8 +99,7 @@ class PoissonCART(CountModel):
         return jax.random.poisson(rng_key, mean).astype(float)
 
     def leaf(self, strength: Scalar, total: Scalar, weight: Scalar) -> PoissonLeaf:
-        # Half an event is added, so that the prior stays proper when every count is zero.
-        return PoissonLeaf(strength, strength * weight / (total + 0.5))
+        return PoissonLeaf(strength, strength * weight / (total + _half_event(weight)))
 
     def stabilize(self, mean: PerSite) -> PerSite:
         return 2 * jnp.sqrt(mean)
@@ -127,7 +126,9 @@ class BernoulliCART(CountModel):
 
     def leaf(self, strength: Scalar, total: Scalar, weight: Scalar) -> BernoulliLeaf:
         # Events are rows of the rarer outcome, so this is the Poisson prior when those are few.
-        successes, failures = total + 0.5, jnp.maximum(weight - total, 0) + 0.5
+        successes, failures = (
+            side + _half_event(weight) for side in (total, jnp.maximum(weight - total, 0))
+        )
         share = strength / jnp.minimum(successes, failures)
         return BernoulliLeaf(share * successes, share * failures)
 
@@ -137,6 +138,11 @@ class BernoulliCART(CountModel):
 
     def restore(self, stabilized: PerSite) -> PerSite:
         return jnp.sin(jnp.clip(stabilized, 0, jnp.pi) / 2) ** 2
+
+
+def _half_event(weight: Scalar) -> Scalar:
+    """Keeps the prior proper when there are no events, and never outweighs the data."""
+    return jnp.minimum(weight, 1) / 2
 
 
 LIKELIHOODS: dict[str, CountModel] = {"poisson": PoissonCART(), "bernoulli": BernoulliCART()}

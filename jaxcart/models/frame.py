@@ -85,4 +85,8 @@ def _quantile_edges(values: Float[np.ndarray, " distinct"], most_bins: int) -> n
     num_bins, margin = min(len(values), most_bins), np.median(np.diff(values)) / 2
     first = np.arange(1, num_bins) * len(values) // num_bins
     inner = (values[first - 1] + values[first]) / 2
-    return np.concatenate([values[:1] - margin, inner, values[-1:] + margin])
+    edges = np.concatenate([values[:1] - margin, inner, values[-1:] + margin])
+    # A bin narrower than the rounding of its scaled edges would have no width at all.
+    least = 1e-5 * np.maximum(np.abs(edges - edges[len(edges) // 2]), 1e-4 * np.ptp(edges))
+    kept = edges[np.diff(edges, prepend=-np.inf) >= least]
+    return np.append(kept[:-1], edges[-1])

@@ -30,18 +30,23 @@ class Squares(NamedTuple):
 
 
 def least_variance(data: CurveData) -> Float[Array, ""]:
-    """The variance that rounding alone explains: of the floats, or of y on a coarse scale.
+    """The variance that the floats' rounding explains, or values that stray from equal ones.
 
     Mostly equal values make the median difference zero. That is right for a clean step, but
-    not where single values stray from their neighbours, as rare counts do.
+    not for rare counts, or for rain on a few days.
     """
     (y, _), size = data.site_means(data.weights), data.sites.size
-    step = jnp.abs(y - running.neighbour(y, 1, size))
     is_site = jnp.arange(len(y)) < size
-    resolution = jnp.min(step, where=is_site & (step > 0), initial=jnp.inf)
-    straying = jnp.mean((y - running.median_of_3(y, size)) ** 2, where=is_site)
-    is_coarse = jnp.mean(step == 0, where=is_site) > 0.25
-    return jnp.maximum(is_coarse * jnp.minimum(resolution**2 / 12, straying), float_variance(y))
+    is_coarse = jnp.mean(y == running.neighbour(y, 1, size), where=is_site) > 0.25
+    strays = tamed(is_site * (y - running.median_of_3(y, size)))
+    return jnp.maximum(is_coarse * (strays**2).sum() / size, float_variance(y))
+
+
+def tamed(strays: Float[Array, " points"]) -> Float[Array, " points"]:
+    """The same, with none far beyond the usual size of those that are not zero."""
+    sizes = jnp.abs(strays)
+    usual = jnp.exp(jnp.log(sizes).sum(where=sizes > 0) / jnp.maximum((sizes > 0).sum(), 1))
+    return jnp.clip(strays, -10 * usual, 10 * usual)
 
 
 def float_variance(y: PerRow) -> float:

@@ -15,6 +15,7 @@ from jaxcart.models.curve import CurveData, CurveModel
 from jaxcart.models.leaves.polynomial import PolynomialLeaf
 from jaxcart.models.pooled import PooledTrees, require_pool, split_log_odds
 from jaxcart.models.smoother_posterior import CurvePosterior, Pass
+from jaxcart.models.units import capped, location_and_scale
 
 _MOST_GAUSSIAN_PASSES = 6
 _ROBUST_PASSES = 2
@@ -69,7 +70,7 @@ class CurveCART(CurveModel):
         self, data: CurveData, noise_scale: Float[ArrayLike, ""] | None
     ) -> CurvePosterior:
         data = jax.tree.map(jnp.asarray, data)
-        mean_weight = data.weights.sum() / data.sites.size  # of a site
+        mean_weight = capped(data.weights).sum() / data.sites.size  # of a site
         known_sd = 0 if noise_scale is None else noise_scale / jnp.sqrt(mean_weight)
         loc, scale = _standard_units(data, known_sd)
         y = jnp.where(data.weights > 0, (data.y - loc) / scale, 0)
@@ -198,9 +199,8 @@ class CurveCART(CurveModel):
 
 def _standard_units(data: CurveData, least: Float[ArrayLike, ""]) -> tuple[Array, Array]:
     """The weighted mean and sd of y. A constant y has no scale, so its size stands in."""
-    shares = data.weights / data.weights.sum()
-    loc = (shares * data.y).sum()
-    sd = jnp.maximum(jnp.sqrt((shares * (data.y - loc) ** 2).sum()), least)
+    loc, sd = location_and_scale(data.y, data.weights)
+    sd = jnp.maximum(sd, least)
     sd = jnp.maximum(sd, jnp.finfo(sd.dtype).eps * jnp.abs(loc))
     return loc, jnp.where(sd > 0, sd, 1)
 

@@ -20,6 +20,7 @@ from jaxcart.models.points import PerPoint, Points
 from jaxcart.models.surface_detail import Detail, faint_detail
 from jaxcart.models.surface_noise import LEAST_NOISE, fit_with_noise
 from jaxcart.models.surface_outliers import Surroundings, spike_variance
+from jaxcart.models.units import capped, location_and_scale
 from jaxcart.posterior import Posterior
 from jaxcart.trees.graph import LevelPrior
 from jaxcart.trees.hyperparameter import as_leaf
@@ -146,14 +147,14 @@ class SurfaceCART(LatticeModel):
         self, points: Points, y: PerPoint, weights: PerPoint, noise_scale: Any
     ) -> SurfacePosterior:
         # To estimate the noise, the points must list their neighbours, and run along strips.
-        unit_weight = weights.sum() / (weights > 0).sum().astype(y.dtype)
+        unit_weight = capped(weights).sum() / (weights > 0).sum().astype(y.dtype)
         weights = weights / unit_weight
         if noise_scale is None:
             around = Surroundings.of(points, y, weights)
-            loc, scale = _location_and_scale(y - around.sharp_parts()[0], weights)
+            loc, scale = location_and_scale(y - around.sharp_parts()[0], weights)
         else:
             noise_scale = noise_scale / jnp.sqrt(unit_weight)
-            loc, scale = _location_and_scale(y, weights)
+            loc, scale = location_and_scale(y, weights)
             scale = jnp.maximum(scale, noise_scale)
         scale = jnp.where(scale > 0, scale, 1)
         y = jnp.where(weights > 0, (y - loc) / scale, 0)
@@ -164,18 +165,18 @@ class SurfaceCART(LatticeModel):
         model = BoxTrees(lattice, prior, jax.tree.map(jnp.asarray, _LEAF), borrow=True)
         if noise_scale is None:
             around = jax.tree.map(lambda length: length / scale, around)
-            trees, variance, dof, trust = fit_with_noise(model, points, y, weights, around)
+            trees, variance, dof, trust, values = fit_with_noise(model, points, y, weights, around)
         else:
             variance = jnp.full(points.bins, jnp.maximum(noise_scale / scale, LEAST_NOISE) ** 2)
             trees = model.condition(points, y, weights / points.read(variance))
-            dof, trust = jnp.array(jnp.inf), jnp.ones_like(y)
+            dof, trust, values = jnp.array(jnp.inf), jnp.ones_like(y), y
 
         precision = trust * weights / points.read(variance)
         mean, spread = trees.moments()
-        detail = faint_detail(points, y - mean, precision, spread)
+        detail = faint_detail(points, values - mean, precision, spread)
         spikes = spike_variance(points, y - mean, weights, trust)
         detail = detail._replace(variance=detail.variance + spikes)
-        leverage = (precision * spread).sum() / weights.sum()
+        leverage = (precision * spread).sum() / capped(weights).sum()
         fields = trees, detail, variance, unit_weight, dof, leverage, loc, scale
         return SurfacePosterior(*fields, self._has_measured_band(points))
 
@@ -190,9 +191,3 @@ class SurfaceCART(LatticeModel):
 
 def _default_shifts(ndim: int) -> int:
     return 2 ** min(max(5 - ndim, 1), 3)
-
-
-def _location_and_scale(y: PerPoint, weights: PerPoint) -> tuple[Array, Array]:
-    share, anchor = weights / weights.sum(), y[weights.argmax()]
-    loc = anchor + (share * (y - anchor)).sum()  # exact when y is constant
-    return loc, jnp.sqrt((share * (y - loc) ** 2).sum())

@@ -32,6 +32,7 @@ class NoisyFit(NamedTuple):
     variance: PerBin  # of the noise that the trees were given
     dof: Float[Array, ""]  # that their residuals have left
     trust: PerPoint  # the share of its weight that each point was given
+    values: PerPoint  # y, with the rare events that were weighted down spread out
 
 
 def fit_with_noise(
@@ -44,18 +45,21 @@ def fit_with_noise(
     """
     _, sharp = around.sharp_parts()
     observed = ((weights > 0) & (sharp == 0)).astype(y.dtype)
+    events = around.events()
+    least = (events**2).sum() / observed.sum()
 
     def step(state: tuple) -> tuple:
         passes, _, variance = state
         precision = weights / points.read(variance)
         trust = around.trust(precision)
-        trees = model.condition(points, y, trust * precision)
+        values = y + _spread_out(points, (1 - trust) * events, weights)
+        trees = model.condition(points, values, trust * precision)
         mean, spread = trees.moments()
         dof = observed * jnp.maximum(1 - trust * precision * spread, _LEAST_DOF)
         level = trees.planes.mean[0].reshape(points.bins)
         squares = observed * trust * weights * (y - mean) ** 2
-        following = _noise_variance(points, squares, dof, level)
-        return passes + 1, NoisyFit(trees, variance, dof.sum(), trust), following
+        following = jnp.maximum(_noise_variance(points, squares, dof, level), least)
+        return passes + 1, NoisyFit(trees, variance, dof.sum(), trust, values), following
 
     def unsettled(state: tuple) -> Array:
         passes, last, following = state
@@ -67,8 +71,15 @@ def fit_with_noise(
     start = _noise_variance(points, *_differences(y - sharp, weights), jnp.zeros(points.bins))
     # A blank first state keeps the trees inside the loop, where they compile once.
     no_trees = jax.tree.map(jnp.zeros_like, jax.eval_shape(model.condition, points, y, weights))
-    blank = NoisyFit(no_trees, start, jnp.zeros((), y.dtype), observed)
+    blank = NoisyFit(no_trees, start, jnp.zeros((), y.dtype), observed, y)
     return jax.lax.while_loop(unsettled, step, (0, blank, start))[1]
+
+
+def _spread_out(points: Points, values: PerPoint, weights: PerPoint) -> PerPoint:
+    """Shares each value among the points around it, so that it still counts toward the mean."""
+    totals = jnp.stack([points.bin_totals(weights * values), points.bin_totals(weights)])
+    total, weight = blur(totals, jnp.array(BANDWIDTHS[-1]), first_axis=1)
+    return points.read(total / jnp.where(weight > 0, weight, 1))
 
 
 def _differences(y: PerPoint, weights: PerPoint) -> tuple[PerPoint, PerPoint]:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxcart.models.noise import tamed
 from jaxcart.models.points import PerBin, PerPoint, Points
 
 _DISTANCE = 3.0  # in noise sds, beyond the neighbours
@@ -26,6 +27,7 @@ class Surroundings(NamedTuple):
 
     excess: Float[Array, "2 points"]  # signed, and 0 inside the range
     spread: Float[Array, "2 points"]
+    strays: PerPoint  # the excess over neighbours that are nearly all equal
 
     @classmethod
     def of(cls, points: Points, y: PerPoint, weights: PerPoint) -> "Surroundings":
@@ -39,10 +41,12 @@ class Surroundings(NamedTuple):
 
         highest, _ = jax.lax.scan(rank, jnp.full((3, *signed.shape), -jnp.inf), points.neighbours)
         high, low = highest[1:, 0], -highest[1:, 1]
-        # Among equal neighbours a different value is no outlier: rare counts look like that.
+        # Among equal neighbours, a few strays are the tips of clean shapes. More are rare events.
+        strays = jnp.where((high[0] == low[0]) & (weights > 0), y - high[0], 0)
+        strays *= jnp.count_nonzero(strays) > 4
         usable = (high > low) & (weights > 0)
         high, low = jnp.where(usable, high, y), jnp.where(usable, low, y)
-        return cls(y - jnp.clip(y, low, high), high - low)
+        return cls(y - jnp.clip(y, low, high), high - low, strays)
 
     def sharp_parts(self) -> tuple[PerPoint, PerPoint]:
         """How far wild outliers stand out, and how far they or thin lines do. Neither is noise."""
@@ -53,10 +57,14 @@ class Surroundings(NamedTuple):
 
     def trust(self, precision: PerPoint) -> PerPoint:
         """The share of its weight that each point keeps. A real peak's shoulders differ as much."""
-        excess, spread = self.excess[0], self.spread[0]
+        excess, spread = self.excess[0] + self.strays, self.spread[0]
         squares = precision * excess**2
         is_far = (squares > _DISTANCE**2) & (2 * jnp.abs(excess) > spread)
         return jnp.where(is_far, 1 / (1 + squares), 1)
+
+    def events(self) -> PerPoint:
+        """The strays as noise. The trees must not fit them, but they belong in the mean."""
+        return tamed(self.strays)
 
 
 def spike_variance(

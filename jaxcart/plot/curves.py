@@ -60,5 +60,6 @@ def draw_band(
                 ax.plot(along, marks, "|-", color=color, linewidth=5, markersize=5, label=text)
 
     style.label(ax, x=labels[0], y=labels[1])
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False, fontsize="small")
+    ncols = 4 if threshold is None else 3
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=ncols, frameon=False, fontsize="small")
     return ax

@@ -45,8 +45,8 @@ def draw_study(table: pd.DataFrame) -> Sequence[Axes]:
     for ax, name in zip(axes, ("coverage, with 95% interval", "mean width", "error"), strict=True):
         style.label(ax, x=name)
         ax.grid(axis="x", alpha=0.3)
-    width.set_xlim(left=0)
-    error.set_xlim(left=0)
+    for ax in (width, error):
+        ax.set_xlim(0, 1.05 * ax.get_xlim()[1])
     if len(series) > 1:
         names = [str(name) for name, _ in series]
         legend = figure.legend(dots, names, loc="outside upper left", ncols=4, frameon=False)

@@ -44,6 +44,8 @@ class TreeConditional:
             or ``guide.sample_posterior``.
         *args: the arguments that the model was fitted with, the observed y included.
         site: the name of the term, if the model has several.
+        centered: describe f less its mean over the training rows. Beside an intercept the data
+            say little about that mean, and the band for f itself is wide.
         **kwargs: the model's keyword arguments.
     """
 
@@ -54,11 +56,13 @@ class TreeConditional:
         /,
         *args: Any,
         site: str | None = None,
+        centered: bool = False,
         **kwargs: Any,
     ) -> None:
         shapes = {np.shape(values)[:1] for values in samples.values()}
         if len(shapes) != 1 or shapes & {(), (0,)}:
             raise ValueError("samples must hold arrays of one length, as mcmc.get_samples() gives.")
+        self._centered = centered
         self._samples = jax.tree.map(jnp.asarray, dict(samples))
         self._read = functools.partial(_read_term, functools.partial(model, *args, **kwargs), site)
         self._partition = jax.eval_shape(jax.vmap(self._read), self._samples)[0].partition
@@ -69,7 +73,7 @@ class TreeConditional:
         Draw i and sample i together are a draw from the model's joint posterior.
         """
         ranks = None if x is None else self._partition.locate(x)
-        return _draw_each(self._read, rng_key, self._samples, ranks)
+        return _draw_each(self._read, rng_key, self._samples, ranks, self._centered)
 
     def band(self, level: float = 0.95, *, x: Any = None) -> Band:
         """A band that holds the whole of f at once, at the training rows or at new ``x``."""
@@ -85,11 +89,12 @@ class TreeConditional:
         kept = np.linspace(0, size - 1, min(size, _MOST_POOLED)).round().astype(int)
         terms, y = jax.jit(jax.vmap(self._read))({k: v[kept] for k, v in self._samples.items()})
         (points,), site = self._partition.columns, np.asarray(terms.ranks)[0, :, 0]
-        residual = np.mean(np.asarray(y, float) - np.asarray(terms.loc), axis=0)
+        posterior = PooledConditional.of(terms, y, self._centered)
+        others = np.asarray(terms.loc) + np.asarray(posterior.levels)[:, None]
+        residual = np.mean(np.asarray(y, float) - others, axis=0)
         x = (dataclasses.replace(points, values=points.values[site]),)
         weights = 1.0 * ~np.isnan(residual)
         data = Observations(x, residual, weights, None, "y less other terms", residual.shape)
-        posterior = PooledConditional.of(terms, y)
         return CurveFit(posterior, data, Units(), terms.term, points.values, site, None, 1.0)
 
 
@@ -98,13 +103,16 @@ class PooledConditional(Posterior):
 
     terms: NoisyTree  # one for each sample
     y: Float[Array, "samples rows"]
+    levels: Float[Array, " samples"]  # taken off f
     center: PerSite
     variance: PerSite
     allowance: pooled.Allowance
 
     @staticmethod
     @jax.jit
-    def of(terms: NoisyTree, y: Float[Array, "samples rows"]) -> "PooledConditional":
+    def of(
+        terms: NoisyTree, y: Float[Array, "samples rows"], centered: bool = False
+    ) -> "PooledConditional":
         (size,) = terms.partition.sizes
 
         def given(one: tuple[NoisyTree, Rows]) -> tuple[PerSite, ...]:
@@ -114,10 +122,12 @@ class PooledConditional(Posterior):
             return moments.mean[:size], moments.variance[:size], data.precision, scores
 
         means, variances, precisions, scores = jax.lax.map(given, (terms, y))
+        levels = centered * means[:, terms.ranks[0, :, 0]].mean(axis=1)
+        means -= levels[:, None]
         within, between = variances.mean(axis=0), means.var(axis=0)
         # What the other terms leave in doubt is no sign of roughness, so it earns no allowance.
         allowance = pooled.Allowance.of(within, precisions.mean(axis=0), scores.mean(axis=0), size)
-        return PooledConditional(terms, y, means.mean(axis=0), within + between, allowance)
+        return PooledConditional(terms, y, levels, means.mean(axis=0), within + between, allowance)
 
     def mean(self) -> PerSite:
         return self.center
@@ -133,6 +143,7 @@ class PooledConditional(Posterior):
             lambda one: one[0].pool(one[1], _NUM_GRIDS).sample(one[2], each),
             (self.terms, self.y, jax.random.split(rng_key, len(self.y))),
         )
+        draws -= self.levels[:, None, None]
         draws = jax.random.permutation(order_key, draws.reshape(-1, draws.shape[-1]))
         return draws[:num_samples, : len(self.center)]
 
@@ -144,12 +155,17 @@ class PooledConditional(Posterior):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _draw_each(
-    read: Callable[..., Any], rng_key: PRNGKeyArray, samples: Samples, ranks: Ranks | None
+    read: Callable[..., Any],
+    rng_key: PRNGKeyArray,
+    samples: Samples,
+    ranks: Ranks | None,
+    centered: bool,
 ) -> Array:
     def draw(one: tuple[PRNGKeyArray, Samples]) -> Array:
         given, y = read(one[1])
         tree = ExactTree.of(given.pool(y, 1), given.partition.sizes[0]).draw_whole(one[0])
-        return given.term.evaluate(tree, given.partition, given.ranks if ranks is None else ranks)
+        f = functools.partial(given.term.evaluate, tree, given.partition)
+        return f(given.ranks if ranks is None else ranks) - centered * f(given.ranks).mean()
 
     size = len(next(iter(samples.values())))
     return jax.lax.map(draw, (jax.random.split(rng_key, size), samples))

@@ -121,6 +121,9 @@ def build_experiment(
         require(values, lambda v: (v >= low) & (v <= high), message)
     scales = np.asarray(noise_scale(*x) if callable(noise_scale) else noise_scale, float)
     require_positive(scales, "noise_scale")
+    rounding = np.abs(values).max() * np.finfo(jax.dtypes.canonicalize_dtype(float)).eps
+    if observe is None and rounding > 2 * scales.min():
+        raise ValueError("truth is so large that rounding would swamp the noise. Centre it.")
 
     if model is None:
         model = default_model(len(x), on_grid=design is None)
@@ -176,6 +179,7 @@ def _truth(truth: Any, sd: float | None, x: list[np.ndarray]) -> Callable[..., A
                 "The built-in signals are curves. For a surface, give a function. "
                 "For several sizes, give n as a list: a tuple is the shape of an image."
             )
+        require(x[0], lambda t: (t >= 0) & (t <= 1), "A built-in signal needs a design in [0, 1].")
         truth, sd = signals.named(truth), _BUILT_IN_SD if sd is None else sd
     if not callable(truth):
         raise TypeError(f"truth must be a function or a signal's name, or a list. Got {truth!r}.")

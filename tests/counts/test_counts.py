@@ -78,6 +78,11 @@ def test_constant_data_lie_in_a_band_that_stays_in_the_support(likelihood, value
         assert (band.upper <= high).all()
 
 
+def test_light_weights_leave_the_rate_where_it_is():
+    post = jc.fit_grid(np.full(N, 10), weights=1e-6, likelihood="poisson")
+    np.testing.assert_allclose(post.mean(), 10, rtol=0.1)
+
+
 def test_a_weight_repeats_a_row_and_nan_leaves_it_out():
     x, y = np.arange(30), np.random.default_rng(0).poisson(np.linspace(1, 20, 30))
     weighted = jc.fit(x, y, weights=1 + (x < 10), likelihood="poisson")

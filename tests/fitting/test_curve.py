@@ -116,6 +116,22 @@ def test_skewed_noise_still_gives_the_mean():
     assert abs(jc.fit_grid(y).mean().mean() - y.mean()) < 2 / np.sqrt(1000)
 
 
+@pytest.mark.parametrize("threshold", [1, 2])
+def test_y_that_is_mostly_zero_gives_the_mean_and_not_the_mode(threshold):
+    y = np.maximum(np.random.default_rng(0).normal(size=1000) - threshold, 0)
+    mean = stats.norm.pdf(threshold) - threshold * stats.norm.sf(threshold)
+    assert jc.fit_grid(y).band().contains(mean)
+
+
+def test_one_very_precise_row_does_not_flatten_the_rest():
+    x, f, y = noisy("sine")
+    y[300], scale = f[300], np.where(np.arange(1000) == 300, 1e-4, 1)
+    for options in ({"noise_scale": scale}, {"weights": scale**-2}):
+        fit = jc.fit(x, y, **options)
+        assert fit.band().contains(f)
+        assert np.abs(fit.mean() - f).max() < 0.6
+
+
 def test_new_x_alone_or_in_a_batch():
     x, _, y = noisy("doppler")
     fit, new = jc.fit(x, y), np.random.default_rng(1).uniform(-0.1, 1.1, 1000)

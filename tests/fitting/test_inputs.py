@@ -80,6 +80,9 @@ def with_row_7(values, entry):
         ({"x": with_row_7(X, "soon")}, "x holds text.*Row 7 is soon"),
         ({"y": with_row_7(Y, -np.inf)}, "y must be finite.*Row 7"),
         ({"y": with_row_7(Y, "n/a")}, "y holds text.*Row 7"),
+        ({"y": with_row_7(Y, 9.97e36)}, "replace it with NaN.*Row 7"),
+        ({"x": 2**62 + np.arange(N)}, "x varies too little"),
+        ({"x": pd.date_range("2020", periods=N, freq="ns")}, "x varies too little"),
         ({"weights": with_row_7(X, -1)}, "weights must be.*Row 7"),
         ({"weights": X[1:]}, "weights must be one number or have the shape"),
         ({"noise_scale": 0}, "noise_scale must be positive"),
@@ -101,6 +104,20 @@ def test_bad_input_is_refused_by_name(arguments, message):
 def test_new_x_must_be_of_the_training_kind():
     with pytest.raises(TypeError, match="holds numbers, but the fit used dates"):
         jc.fit(DAYS, Y).mean(x=[3.0])
+
+
+def test_new_dates_need_a_time_zone_if_the_fitted_ones_had_one():
+    paris = DAYS.tz_localize("Europe/Paris")
+    fit = jc.fit(paris, Y)
+    assert_same(fit.mean(x=paris.tz_convert("Asia/Tokyo")), fit.mean())
+    with pytest.raises(TypeError, match="time zone"):
+        fit.mean(x=DAYS)
+
+
+def test_a_noise_scale_for_each_row_is_reported_as_given():
+    fit = jc.fit(X, Y, noise_scale=1 + X)
+    np.testing.assert_array_equal(fit.noise_scale, 1 + X)
+    assert "1 to 50 (given)" in repr(fit)
 
 
 def test_a_level_in_percent_is_refused():

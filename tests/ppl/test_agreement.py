@@ -169,6 +169,10 @@ def test_the_band_pools_over_grids_and_samples():
     assert known.band().contains(truth)
     assert known.band().width.mean() < 2 * 0.2 * stats.norm.isf(0.025 / 40)  # that of y alone
     assert known.band(x=[80]).width > 2 * known.band(x=[39]).width
+    centered = jc.TreeConditional(steps, {"a": np.array([-1.0, 1.0])}, centered=True)
+    assert centered.band().contains(truth - truth.mean())
+    np.testing.assert_allclose(centered.pooled.sd(), known.pooled.sd(), atol=0.01)
+    np.testing.assert_allclose(centered.sample(KEY).mean(axis=1), 0, atol=1e-5)
     draws, sd = unsure.pooled.sample(KEY, 501), unsure.pooled.sd()
     np.testing.assert_array_less(np.abs(draws.mean(0) - unsure.pooled.mean()), 4.5 * sd / 501**0.5)
     np.testing.assert_allclose(draws.std(axis=0), sd, rtol=4.5 / 1002**0.5)

@@ -95,6 +95,8 @@ def test_chains_give_the_scores_of_the_exact_posterior():
         ({"n": (128, 256)}, "give n as a list"),
         ({"n": 10**9}, "n may give at most"),
         ({"num_replicates": 0}, "num_replicates must be a whole number"),
+        ({"truth": lambda t: 1e9 + t}, "rounding would swamp the noise"),
+        ({"n": None, "design": np.arange(9.0)}, "needs a design in"),
         ({"noise": "pink"}, "noise must be one of"),
         ({"truth": lambda t: np.where(t > 0.5, np.nan, t)}, "truth must be finite"),
         ({"truth": [lambda t: t, lambda t: -t]}, "Name them with a dict"),

@@ -107,6 +107,22 @@ def test_rare_ones_among_zeros_are_noise_and_not_outliers():
     assert abs(band.center.mean() - y.mean()) < 0.01
 
 
+def test_one_very_precise_pixel_does_not_flatten_the_rest():
+    weights = np.ones(U.shape)
+    weights[5, 5] = 1e8
+    band = jc.fit_grid(smooth(U, V) + NOISE / np.sqrt(weights), weights=weights).band()
+    assert band.contains(smooth(U, V))
+    assert rms(band.center - smooth(U, V)) < 0.33
+
+
+def test_sites_that_differ_only_by_rounding_are_as_good_as_tied():
+    tied = np.repeat(SITES[:10], 50, axis=0)
+    rounded = np.where(np.arange(500)[:, None] % 2, tied, tied.astype(np.float32))
+    band = jc.fit(rounded, smooth(*tied.T) + SITE_NOISE).band()
+    assert band.contains(smooth)
+    assert band.width.max() < 3
+
+
 def test_faint_texture_is_recovered_and_not_invented(image):
     texture = ndimage.gaussian_filter(np.random.default_rng(4).normal(size=U.shape), 1.0)
     texture *= 0.4 / texture.std()
