@@ -138,14 +138,16 @@ class PooledTrees(eqx.Module):
             leaves = above.join(_Mixture(stops, mean, polynomials.scale(variance, stops)))
             return _Descent(reach * jax.nn.sigmoid(log_odds), leaves, left_share)
 
-        zero = jnp.zeros((), roots.width.dtype)
-        nothing = _Mixture(zero, *jax.tree.map(lambda _: zero, records[0]))
         grids = self.grids
+        usage = jnp.asarray(roots.usage, float).reshape(-1, grids.num_grids).mean(axis=1)
+        log_evidence = roots.log_evidence.mean()
+        # Computed from the roots, this zero lets XLA reuse the memory of the pass up.
+        zero = 0 * jnp.sign(jax.lax.stop_gradient(log_evidence + usage.sum()))
+        nothing = _Mixture(zero, *jax.tree.map(lambda _: zero, records[0]))
         bottom = grids.sweep_down(_Descent(zero + 1, nothing, zero + 1), records, visit)
         mean, scatter = (polynomials.evaluate(p, self.sites.position) for p in bottom.leaves[1:])
         variance = jnp.maximum(scatter, 0) / grids.num_grids
-        usage = jnp.asarray(roots.usage, zero.dtype).reshape(-1, grids.num_grids).mean(axis=1)
-        return Moments(mean, variance, roots.log_evidence.mean(), usage)
+        return Moments(mean, variance, log_evidence, usage)
 
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples sites"]:
         """Independent draws of f, each from a grid picked at random.

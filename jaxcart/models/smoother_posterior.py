@@ -1,5 +1,6 @@
 """The result of the default curve model, and its band."""
 
+import functools
 from typing import NamedTuple
 
 import equinox as eqx
@@ -95,10 +96,17 @@ class CurvePosterior(Posterior):
     @jax.jit
     def _edges(self, level: Scalar) -> tuple[PerSite, PerSite, PerSite]:
         """A far point may be an outlier or a spike in f, so the band holds both readings."""
-        passes = jax.tree.map(lambda *both: jnp.stack(both), self.last, self.last_gaussian)
-        lower, upper = jax.vmap(Pass.edges, (0, None, None))(passes, level, self.sites)
+
+        def widen(number: Array, edges: tuple[PerSite, PerSite]) -> tuple[PerSite, PerSite]:
+            pick = functools.partial(jnp.where, number == 0)
+            lower, upper = jax.tree.map(pick, self.last, self.last_gaussian).edges(
+                level, self.sites
+            )
+            return jnp.minimum(edges[0], lower), jnp.maximum(edges[1], upper)
+
+        lower, upper = jax.lax.fori_loop(0, 1 + self.last.is_robust, widen, (self.last.mean,) * 2)
         rounding = jnp.finfo(lower.dtype).eps * (32 + 2 * jnp.abs(self.loc / self.scale))
-        lower, upper = jnp.minimum(*lower) - rounding, jnp.maximum(*upper) + rounding
+        lower, upper = lower - rounding, upper + rounding
 
         def without_spikes(edge: PerSite) -> PerSite:
             return jnp.where(self.may_be_outlier, running.median_of_3(edge, self.sites.size), edge)

@@ -163,9 +163,9 @@ class ShiftedGrids:
         return (self.offsets >> height) & 1 == 1
 
     def _buffer(self, cells: Cells) -> Buffer:
-        level = jnp.stack(jax.tree.leaves(cells))
         slots = -(-self._length(0) // self._block) * self._block + self.num_grids
-        return jnp.pad(level, ((0, 0), (self.num_grids, slots - level.shape[1])))
+        fields = jax.tree.leaves(cells)
+        return jnp.stack([jnp.pad(f, (self.num_grids, slots - len(f))) for f in fields])
 
     def _read(self, buffer: Buffer, height: Array, starts: Int[Array, " rows"]) -> Rows:
         """A row of cells from each start. Whole rows copy far faster than single cells."""
