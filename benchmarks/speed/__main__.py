@@ -58,21 +58,27 @@ def measure(module, name, size, started):
     print(json.dumps({"cold": cold, "warm": warm, "each": units and warm / units, "peak": gib}))
 
 
-def run(module, name, size):
+def run_once(module, name, size):
     command = [sys.executable, __file__, "--measure", module, name, str(size), str(time.time())]
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "MPLBACKEND": "Agg"}
-    process = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if process.returncode:
-        print(f"| {name} | {size:,} | did not run: {process.stderr.splitlines()[-1:]} |")
+    process = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    return json.loads(process.stdout.splitlines()[-1])
+
+
+def run(module, name, size, processes):
+    try:
+        runs = [run_once(module, name, size) for _ in range(processes)]
+    except subprocess.CalledProcessError as error:
+        print(f"| {name} | {size:,} | did not run: {error.stderr.splitlines()[-1:]} |")
         return None
-    found = json.loads(process.stdout.splitlines()[-1])
+    found = {key: runs[0][key] and statistics.median(r[key] for r in runs) for key in runs[0]}
     rate = f"{1 / found['each']:,.0f}" if found["each"] else ""
     times = f"{1e3 * found['warm']:,.1f} | {rate} | {found['cold']:.1f} | {found['peak']:.2f}"
     print(f"| {name} | {size:,} | {times} |", flush=True)
     return found
 
 
-def main(wanted):
+def main(wanted, processes):
     print("| case | size | warm, ms | units a second | cold, s | peak, GiB |\n" + "|---" * 6 + "|")
     results = {}
     for module in ("ours", "peers"):
@@ -80,7 +86,7 @@ def main(wanted):
             name = case.__name__
             asked = [int(each.split(":")[1]) for each in wanted if each.startswith(f"{name}:")]
             for size in sizes if not wanted or name in wanted else asked:
-                results[f"{name}:{size}"] = run(module, name, size)
+                results[f"{name}:{size}"] = run(module, name, size, processes)
 
     print("\n| time | ours | against | times faster | target |\n" + "|---" * 5 + "|")
     for kind, ours, peers, calls, target in RATIOS:
@@ -94,6 +100,7 @@ def main(wanted):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="by default, all of them")
+    parser.add_argument("--processes", type=int, default=1, help="take medians over this many")
     parser.add_argument("--measure", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    measure(*options.measure) if options.measure else main(options.cases)
+    measure(*options.measure) if options.measure else main(options.cases, options.processes)

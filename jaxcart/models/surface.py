@@ -151,7 +151,7 @@ class SurfaceCART(LatticeModel):
         weights = weights / unit_weight
         if noise_scale is None:
             around = Surroundings.of(points, y, weights)
-            loc, scale = location_and_scale(y - around.sharp_parts()[0], weights)
+            loc, scale = location_and_scale(y - around.wild_part(), weights)
         else:
             noise_scale = noise_scale / jnp.sqrt(unit_weight)
             loc, scale = location_and_scale(y, weights)

@@ -43,7 +43,7 @@ def fit_with_noise(
     The start, from differences of neighbours, counts edges as noise and so lies above the truth.
     From below, the trees would fit the noise and the estimate would stay there.
     """
-    _, sharp = around.sharp_parts()
+    sharp = around.sharp_part()
     observed = ((weights > 0) & (sharp == 0)).astype(y.dtype)
     events = around.events()
     least = (events**2).sum() / observed.sum()

@@ -14,7 +14,7 @@ from jaxcart.models.noise import tamed
 from jaxcart.models.points import PerBin, PerPoint, Points
 
 _DISTANCE = 3.0  # in noise sds, beyond the neighbours
-_SHARPNESS = 4.0  # in widths of the neighbours' range
+_SHARPNESS, _WILDNESS = 4.0, 30.0  # in widths of the neighbours' range
 _BAND_SDS = 3.5  # fewer than any default band spans, so that it reaches the spike
 
 
@@ -48,12 +48,14 @@ class Surroundings(NamedTuple):
         high, low = jnp.where(usable, high, y), jnp.where(usable, low, y)
         return cls(y - jnp.clip(y, low, high), high - low, strays)
 
-    def sharp_parts(self) -> tuple[PerPoint, PerPoint]:
-        """How far wild outliers stand out, and how far they or thin lines do. Neither is noise."""
-        typical = jnp.nan_to_num(self.spread[1].mean(where=self.spread[1] > 0))
-        is_sharp = jnp.abs(self.excess) > _SHARPNESS * jnp.maximum(self.spread, typical)
-        lone = is_sharp[0] * self.excess[0]
-        return lone, jnp.where(is_sharp[1], self.excess[1], lone)
+    def wild_part(self) -> PerPoint:
+        """How far those outliers stand out that would swamp the sd of y."""
+        return self._beyond(_WILDNESS)[0]
+
+    def sharp_part(self) -> PerPoint:
+        """How far outliers and thin lines stand out. They say nothing about the noise."""
+        lone, thin = self._beyond(_SHARPNESS)
+        return jnp.where(thin != 0, thin, lone)
 
     def trust(self, precision: PerPoint) -> PerPoint:
         """The share of its weight that each point keeps. A real peak's shoulders differ as much."""
@@ -66,10 +68,17 @@ class Surroundings(NamedTuple):
         """The strays as noise. The trees must not fit them, but they belong in the mean."""
         return tamed(self.strays)
 
+    def _beyond(self, widths: float) -> Float[Array, "2 points"]:
+        typical = jnp.nan_to_num(self.spread[1].mean(where=self.spread[1] > 0))
+        return self.excess * (jnp.abs(self.excess) > widths * jnp.maximum(self.spread, typical))
+
 
 def spike_variance(
     points: Points, residuals: PerPoint, weights: PerPoint, trust: PerPoint
 ) -> PerBin:
     """How far f would lie from the fit in each bin, were its distrusted points right."""
-    pull, total = (points.bin_totals(v) for v in ((trust < 1) * weights * residuals, weights))
-    return (pull / jnp.where(total > 0, total, 1) / _BAND_SDS) ** 2
+    distrusted = weights * (trust < 1)
+    pull, own, total = map(points.bin_totals, (distrusted * residuals, distrusted, weights))
+    # Other points in the bin speak against a spike, but one alone may lie across an edge.
+    against = jnp.maximum(total - own, own)
+    return (pull / jnp.where(against > 0, against, 1) / _BAND_SDS) ** 2
