@@ -42,10 +42,6 @@ class SizedTrees(ExactTrees):
     messages: tuple[Messages, ...]  # from the root down to level L
     dense_levels: int = eqx.field(static=True)
 
-    def size_probabilities(self) -> Float[Array, " splits"]:
-        """The probabilities of K = 1, 2, ... leaves."""
-        return jax.nn.softmax(self.messages[0][0] + self.log_size)
-
     def inclusion_probabilities(self) -> Float[Array, " nodes"]:
         # ``outside[k]`` is the weight of the rest of the tree when this node has k splits.
         outside, splits = self.log_size[None], []
