@@ -50,6 +50,7 @@ _ELEMENTWISE = {
     *("exp", "exp2", "expm1", "log", "log1p", "logistic", "tanh", "sinh", "cosh", "asinh", "acosh"),
     *("atanh", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "erf", "erfc", "erf_inv"),
     *("lgamma", "digamma", "igamma", "igammac", "bessel_i0e", "bessel_i1e"),
+    *("log2", "sinpi", "cospi", "polynomial", "bitcast_convert_type", "shift_right_arithmetic"),
     *("max", "min", "clamp", "floor", "ceil", "round", "select_n", "convert_element_type"),
     *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", "not", "is_finite", "stop_gradient"),
 }
@@ -105,12 +106,19 @@ def _apply(equation: JaxprEqn, inputs: list[_Dependence | None]) -> _Dependence:
         return _Dependence(degree, _SUMS)
     if _is_linear(equation, inputs):
         return _Dependence(degree, layout)
-    if name not in _ELEMENTWISE or layout == _SUMS:
+    if not _is_elementwise(equation) or layout == _SUMS:
         return _UNKNOWN
     if name == "mul":
         return _Dependence(sum(dependence.degree for dependence in varying), layout)
     power = 2 if name == "square" else equation.params["y"] if name == "integer_pow" else 0
     return _Dependence(degree * power if power > 0 else math.inf, layout)
+
+
+def _is_elementwise(equation: JaxprEqn) -> bool:
+    """No operand may lose an axis, as it does when a bitcast packs several entries into one."""
+    atoms: list[Any] = [equation.outvars[0], *equation.invars]
+    ranks = [len(atom.aval.shape) for atom in atoms]
+    return equation.primitive.name in _ELEMENTWISE and set(ranks) <= {0, ranks[0]}
 
 
 def _is_linear(equation: JaxprEqn, inputs: list[_Dependence | None]) -> bool:
