@@ -165,7 +165,9 @@ def fit_surface(
     if on_grid:
         frame = Frame.of_pixels(data.shape, model.max_depth)
         model.require_room(frame.bins)
-        points = frame.points(x).among(pixel_neighbours(data.shape))
+        points = frame.points(x)
+        if data.noise_scale is None:
+            points = points.among(pixel_neighbours(data.shape))
     else:
         frame = Frame.of_sites(x[:, data.observed], model.max_depth)
         model.require_room(frame.bins)
@@ -176,7 +178,8 @@ def fit_surface(
         # The paper's priors depend on n, so their points cannot be padded.
         size = capacity_for(len(y)) if isinstance(model, SurfaceCART) else len(y)
         points = frame.points(np.pad(x[:, order], ((0, 0), (0, size - len(y)))))
-        points = points.among(frame.nearest(x[:, order[: np.count_nonzero(weights)]], size))
+        if data.noise_scale is None:
+            points = points.among(frame.nearest(x[:, order[: np.count_nonzero(weights)]], size))
         y, weights = (np.pad(v[order], (0, size - len(v))) for v in (y, weights))
 
     values = jax.device_put(y), jax.device_put(weights)

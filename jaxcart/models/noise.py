@@ -10,6 +10,7 @@ from jaxcart.models.curve import CurveData
 from jaxcart.models.leaves.variance import VarianceLeaf
 from jaxcart.models.pooled import PooledTrees
 from jaxcart.models.sites import Sites
+from jaxcart.models.units import capped
 
 PerSite = Float[Array, " sites"]
 PerRow = Float[Array, " rows"]
@@ -44,9 +45,7 @@ def least_variance(data: CurveData) -> Float[Array, ""]:
 
 def tamed(strays: Float[Array, " points"]) -> Float[Array, " points"]:
     """The same, with none far beyond the usual size of those that are not zero."""
-    sizes = jnp.abs(strays)
-    usual = jnp.exp(jnp.log(sizes).sum(where=sizes > 0) / jnp.maximum((sizes > 0).sum(), 1))
-    return jnp.clip(strays, -10 * usual, 10 * usual)
+    return jnp.sign(strays) * capped(jnp.abs(strays), 10)
 
 
 def float_variance(y: PerRow) -> float:

@@ -8,14 +8,17 @@ from jaxcart.arrays import AnyArray
 
 PerRow = Float[AnyArray, " rows"]
 
-_HEAVIEST = 30.0  # times the geometric mean of the weights
+_HEAVIEST = 30.0
 
 
-def capped(weights: PerRow) -> Any:
-    """Weights for judging what is typical. One very precise row must not speak for all."""
-    xp, seen = weights.__array_namespace__(), weights > 0
-    typical = xp.exp(xp.log(xp.where(seen, weights, 1)).sum() / seen.sum())
-    return xp.minimum(weights, _HEAVIEST * typical)
+def capped(sizes: PerRow, most: float = _HEAVIEST) -> Any:
+    """The same, with none above ``most`` times the geometric mean of those that are not zero.
+
+    Of weights, this keeps one very precise row from speaking for all.
+    """
+    xp, seen = sizes.__array_namespace__(), sizes > 0
+    typical = xp.exp(xp.log(xp.where(seen, sizes, 1)).sum() / xp.maximum(seen.sum(), 1))
+    return xp.minimum(sizes, most * typical)
 
 
 def location_and_scale(y: PerRow, weights: PerRow) -> tuple[Any, Any]:
