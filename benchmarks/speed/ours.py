@@ -41,6 +41,11 @@ def fit_counts(n):
     return lambda: jc.fit(x, counts, likelihood="poisson").band()
 
 
+def fit_binary(n):
+    x, y = data.curve(n)
+    return lambda: jc.fit(x, y > 2, likelihood="bernoulli").band()
+
+
 def predict(n):
     fit, new = jc.fit(*data.curve(n)), np.random.default_rng(1).random(n)
     return lambda: fit.band(x=new)
@@ -89,6 +94,18 @@ def dyadic_g_prior(n):
 
 def dyadic_conditionally_uniform(n):
     return _exact(jc.DyadicCART(jc.ConditionallyUniform(rate=2.0)), n)
+
+
+def dyadic_laplace(n):
+    return _exact(jc.DyadicCART(coefficient_prior=jc.LaplacePrior()), n)
+
+
+def dyadic_flat(n):
+    return _exact(jc.DyadicCART(jc.Flat()), n)
+
+
+def dyadic_spike_and_slab(n):
+    return _exact(jc.DyadicCART(jc.SpikeAndSlab()), n)
 
 
 def dyadic_daubechies(n):
@@ -152,6 +169,11 @@ def image(side):
 
 def tensor(side):
     y, model = jnp.asarray(data.image(side)), jc.TensorCART()
+    return lambda: model.posterior(y, 1.0).mean()
+
+
+def axis(side):
+    y, model = jnp.asarray(data.image(side)), jc.AxisCART()
     return lambda: model.posterior(y, 1.0).mean()
 
 
@@ -233,10 +255,36 @@ def tree_regression(n):
     return _numpyro(n, NUTS, observe)
 
 
+def conditional_band(n):
+    import numpyro
+
+    x, y = data.curve(n)
+    partition, samples = jc.Partition(x), {"sigma": np.linspace(0.95, 1.05, 128)}
+
+    def model():
+        sigma = numpyro.sample("sigma", numpyro.distributions.HalfNormal(3.0))
+        numpyro.sample("y", jc.TreeRegression(x, partition, noise_scale=sigma, scale=3.0), obs=y)
+
+    return lambda: jc.TreeConditional(model, samples).band()
+
+
+def empirical_bayes(n):
+    @jax.jit
+    def best(y):
+        def log_evidence(params):
+            return jc.DyadicCART().posterior(y, params["noise"]).log_evidence
+
+        return jc.maximize_evidence(log_evidence, {"noise": 2.0})
+
+    y = jnp.asarray(data.curve(n)[1])
+    return lambda: best(y)
+
+
 CASES = {
     fit_and_band: [1024, 2**14, 2**17, 2**20],
     fit_messy: [1000, 100_000],
     fit_counts: [1000, 100_000],
+    fit_binary: [1000, 100_000],
     predict: [1000, 100_000],
     fit_draws: [1024, 16_384],
     plot: [1000, 100_000],
@@ -245,6 +293,9 @@ CASES = {
     dyadic_gradient: [1024, 2**20],
     dyadic_g_prior: [1024, 2**20],
     dyadic_conditionally_uniform: [1024, 16_384],
+    dyadic_laplace: [1024, 2**20],
+    dyadic_flat: [1024, 2**20],
+    dyadic_spike_and_slab: [1024, 2**20],
     dyadic_daubechies: [1024, 2**20],
     dyadic_draws: [1024, 16_384],
     named_sets: [1024, 16_384],
@@ -253,10 +304,13 @@ CASES = {
     jumps: [1024, 8192, 16_384],
     image: [64, 160, 506],
     tensor: [160, 506],
+    axis: [160, 506],
     scattered: [200, 10_000],
     table: [500, 10_000],
     table_proposals: [100_000],
     shallow_table_proposals: [100_000],
     tree_gibbs: [128, 1024],
     tree_regression: [128, 1024],
+    conditional_band: [128, 1024],
+    empirical_bayes: [1024, 2**17],
 }
