@@ -189,9 +189,9 @@ def table(n):
 
 def table_proposals(n, depth=None):
     """Metropolis-Hastings proposals in 8 chains. A step of bartz with one tree makes one."""
-    from jaxcart.fitting.columns import read_covariates
+    from jaxcart.data.columns import read_covariates
+    from jaxcart.designs.binning import Binning
     from jaxcart.kernels import rule_moves, rule_start
-    from jaxcart.trees.binning import Binning
 
     x, y = data.table(n)
     binning = Binning.of(columns := read_covariates(x))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from jaxcart.bands import functionals, multiscale, sup_norm
 from jaxcart.bands.band import Promise
 from jaxcart.bands.cell_averages import cell_averages
-from jaxcart.bands.wavelet_posterior import WaveletPosterior
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.posterior import Posterior
+from jaxcart.posteriors.wavelet import WaveletPosterior
 
 
 class Method(NamedTuple):

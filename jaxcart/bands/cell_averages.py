@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float
 
 from jaxcart.bands.band import Promise
 from jaxcart.bands.derived import DerivedBand
-from jaxcart.bands.wavelet_posterior import WaveletPosterior
 from jaxcart.bases.weighted_haar import cell_statistics
-from jaxcart.grid import GridData
+from jaxcart.data.grid import GridData
+from jaxcart.posteriors.wavelet import WaveletPosterior
 from jaxcart.trees import heap
 
 if TYPE_CHECKING:

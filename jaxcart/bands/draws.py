@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxcart.checks import require
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.posterior import Posterior
 
 NUM_SAMPLES = 2000
 VALUES_AT_ONCE = 2**23

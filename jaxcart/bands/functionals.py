@@ -15,8 +15,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcart.bands import draws
 from jaxcart.bands.derived import DerivedBand, values_at_points
-from jaxcart.bands.wavelet_posterior import WaveletPosterior
 from jaxcart.checks import require
+from jaxcart.posteriors.wavelet import WaveletPosterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

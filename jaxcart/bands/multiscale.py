@@ -14,8 +14,8 @@ from jaxcart.bands import draws
 from jaxcart.bands.band import Band, Promise
 from jaxcart.bands.derived import values_at_points
 from jaxcart.bands.sup_norm import adaptive_band
-from jaxcart.bands.wavelet_posterior import WaveletPosterior
 from jaxcart.checks import require
+from jaxcart.posteriors.wavelet import WaveletPosterior
 from jaxcart.trees import heap
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from jaxtyping import PRNGKeyArray
 
 from jaxcart.bands import draws
 from jaxcart.bands.band import Band, Promise
-from jaxcart.bands.wavelet_posterior import WaveletPosterior
 from jaxcart.checks import require_positive
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.posterior import Posterior
+from jaxcart.posteriors.wavelet import WaveletPosterior
 
 
 def sup_norm_band(

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxcart.bands.band import Band
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.posterior import Posterior
 
 Values = Float[np.ndarray, " points"]
 _LAGS = 2.0 ** np.arange(-24, 0)  # as fractions of the range of x

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxcart.fitting.columns import Column
+from jaxcart.data.columns import Column
 from jaxcart.trees import heap
 from jaxcart.trees.rules import VARIABLE
 

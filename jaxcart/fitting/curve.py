@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from jaxcart.bands.band import Band
+from jaxcart.data.columns import Column
+from jaxcart.data.observations import Observations, Units
 from jaxcart.fitting.between import BetweenSites, OnSites
-from jaxcart.fitting.columns import Column
-from jaxcart.fitting.observations import Observations, Units
 from jaxcart.fitting.result import Fit
 from jaxcart.models import dispatch
 from jaxcart.models.curve import CurveData, CurveModel, arrange, condition
 from jaxcart.models.smoother_posterior import CurvePosterior
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

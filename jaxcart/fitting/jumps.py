@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxcart.data.observations import Observations
 from jaxcart.fitting.curve import CurveFit, fit_curve
-from jaxcart.fitting.observations import Observations
-from jaxcart.models.jumps import Jumps, require_size
-from jaxcart.models.nondyadic import NonDyadicCART, NonDyadicPosterior, require_length
+from jaxcart.models.nondyadic.cart import NonDyadicCART, NonDyadicPosterior, require_length
+from jaxcart.models.nondyadic.jumps import Jumps, require_size
 from jaxcart.models.smoother import CurveCART
 
 PerRow = Float[np.ndarray, " rows"]

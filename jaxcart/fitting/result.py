@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from jaxcart.bands.band import Band, Scene
-from jaxcart.fitting.columns import Column, read_new_covariates
-from jaxcart.fitting.observations import Observations, Units
-from jaxcart.posterior import Posterior
+from jaxcart.data.columns import Column, read_new_covariates
+from jaxcart.data.observations import Observations, Units
+from jaxcart.posteriors.posterior import Posterior
 
 MOST_DRAWN_VALUES = 2**30
 

@@ -10,15 +10,15 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcart.bands.band import Band
-from jaxcart.fitting.columns import Column
-from jaxcart.fitting.observations import Observations
+from jaxcart.data.columns import Column
+from jaxcart.data.observations import Observations
+from jaxcart.designs.frame import Frame, Sites
+from jaxcart.designs.points import Points, pixel_neighbours
 from jaxcart.fitting.result import Fit
 from jaxcart.models.curve import capacity_for
-from jaxcart.models.frame import Frame, Sites
 from jaxcart.models.lattice import LatticeModel
-from jaxcart.models.points import Points, pixel_neighbours
 from jaxcart.models.surface import SurfaceCART, SurfacePosterior
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.posterior import Posterior
 
 LEAST_POINTS_FOR_NOISE = 8
 _NEGLIGIBLE_NOISE = 1e-9  # in standard units; the precision of much less would overflow

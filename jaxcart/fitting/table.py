@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxcart.fitting.observations import Observations
+from jaxcart.data.observations import Observations
+from jaxcart.data.units import capped
+from jaxcart.designs.binning import Binning
 from jaxcart.fitting.table_result import TableFit
-from jaxcart.kernels.rule_chains import Schedule, run_chains
-from jaxcart.models.table import TableCART
-from jaxcart.models.units import capped
+from jaxcart.models.table.cart import TableCART
+from jaxcart.models.table.chains import Schedule, run_chains
 from jaxcart.trees import heap
-from jaxcart.trees.binning import Binning
 
 MOST_ROWS = 2**21
 MOST_ENTRIES = 2**27  # rows times columns

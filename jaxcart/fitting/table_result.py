@@ -10,15 +10,15 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxcart.bands.band import Band
+from jaxcart.data.columns import Column
+from jaxcart.designs.binning import Binning
 from jaxcart.diagnostics import effective_sample_size, split_r_hat
 from jaxcart.fitting.branches import Branch, describe_tree
-from jaxcart.fitting.columns import Column
 from jaxcart.fitting.result import Fit
-from jaxcart.kernels.chain_posterior import R_HAT_LIMIT
-from jaxcart.models.rule_target import height_posterior
-from jaxcart.models.table_posterior import NUM_CHECKED, TablePosterior
+from jaxcart.kernels.rule_target import height_posterior
+from jaxcart.models.dyadic.chain_posterior import R_HAT_LIMIT
+from jaxcart.models.table.posterior import NUM_CHECKED, TablePosterior
 from jaxcart.trees import heap
-from jaxcart.trees.binning import Binning
 from jaxcart.trees.rules import VARIABLE
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxcart.models.rule_target import RuleTarget, Subtrees
+from jaxcart.kernels.rule_target import RuleTarget, Subtrees
 from jaxcart.trees import heap, rearrangements
 from jaxcart.trees.rules import Rules, RuleSpace, lookup
 

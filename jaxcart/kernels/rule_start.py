@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxcart.kernels.rule_moves import RuleState
-from jaxcart.models.rule_target import RuleTarget, group_sums, weighted_mean
+from jaxcart.kernels.rule_target import RuleTarget, group_sums, weighted_mean
 from jaxcart.trees import heap
 from jaxcart.trees.rules import SUBSET, VARIABLE, Rules
 

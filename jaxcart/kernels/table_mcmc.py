@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from jaxcart.data.traced import read_grid_values
+from jaxcart.data.units import capped, location_and_scale
+from jaxcart.designs.binning import Binning
 from jaxcart.diagnostics import split_r_hat
-from jaxcart.kernels.chain_posterior import R_HAT_LIMIT
-from jaxcart.kernels.rule_chains import Schedule, run_chains
-from jaxcart.models.grid_values import read_grid_values
+from jaxcart.models.dyadic.chain_posterior import R_HAT_LIMIT
 from jaxcart.models.model import SampledModel
-from jaxcart.models.table import TableCART
-from jaxcart.models.table_posterior import TablePosterior
-from jaxcart.models.units import capped, location_and_scale
-from jaxcart.posterior import Posterior
-from jaxcart.trees.binning import Binning
+from jaxcart.models.table.cart import TableCART
+from jaxcart.models.table.chains import Schedule, run_chains
+from jaxcart.models.table.posterior import TablePosterior
+from jaxcart.posteriors.posterior import Posterior
 from jaxcart.trees.rules import Bins, RuleSpace
 
 

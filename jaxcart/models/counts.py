@@ -11,12 +11,12 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from jaxcart.bands import pooled
 from jaxcart.bands.band import Band, Promise
 from jaxcart.checks import require
+from jaxcart.leaves.bernoulli import BernoulliLeaf
+from jaxcart.leaves.leaf import Leaf
+from jaxcart.leaves.poisson import PoissonLeaf
 from jaxcart.models.curve import CurveData, CurveModel
-from jaxcart.models.leaves.bernoulli import BernoulliLeaf
-from jaxcart.models.leaves.leaf import Leaf
-from jaxcart.models.leaves.poisson import PoissonLeaf
-from jaxcart.models.pooled import PooledTrees, split_log_odds
 from jaxcart.models.pooled_cart import PooledPosterior
+from jaxcart.posteriors.pooled_trees import PooledTrees, split_log_odds
 
 PerSite = Float[Array, " sites"]
 Scalar = Float[Array, ""]

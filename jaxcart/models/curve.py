@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
 from jaxcart.arrays import AnyArray
 from jaxcart.bands.band import Band
 from jaxcart.checks import require, require_positive
-from jaxcart.models.sites import Sites
-from jaxcart.posterior import Posterior
+from jaxcart.designs.sites import Sites
+from jaxcart.posteriors.posterior import Posterior
 
 _SMALLEST_CAPACITY = 64
 

@@ -11,7 +11,7 @@ from jaxcart.arrays import AnyArray
 from jaxcart.models.curve import CurveData, CurveModel, Layout, Selection, arrange
 from jaxcart.models.model import ExactModel, SampledModel
 from jaxcart.models.smoother import CurveCART
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.posterior import Posterior
 
 Model = CurveModel | ExactModel | SampledModel
 

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxcart.models.box_posterior import BoxPosterior, BoxTrees
-from jaxcart.models.coefficients.heights import GPrior
-from jaxcart.models.coefficients.independent import IndependentPrior
-from jaxcart.models.frame import Frame
-from jaxcart.models.grid_values import read_grid_values, require_depth
-from jaxcart.models.leaves.planar import HeightLeaf, require_product_priors
+from jaxcart.coefficients.heights import GPrior
+from jaxcart.coefficients.independent import IndependentPrior
+from jaxcart.data.traced import read_grid_values, require_depth
+from jaxcart.designs.frame import Frame
+from jaxcart.designs.points import Points, pixels_per_bin
+from jaxcart.leaves.planar import HeightLeaf, require_product_priors
 from jaxcart.models.model import ExactModel
-from jaxcart.models.points import Points, pixels_per_bin
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.boxes import BoxPosterior, BoxTrees
+from jaxcart.posteriors.posterior import Posterior
 from jaxcart.trees.graph import LevelPrior
 from jaxcart.trees.lattice import Directions, Lattice
 from jaxcart.trees.priors import GaltonWatson, SplitPrior

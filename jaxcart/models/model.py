@@ -5,7 +5,7 @@ import abc
 import equinox as eqx
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.posterior import Posterior
 
 
 class ExactModel(eqx.Module):

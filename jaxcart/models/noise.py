@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxcart import running
+from jaxcart.data.units import capped
+from jaxcart.designs.sites import Sites
+from jaxcart.leaves.variance import VarianceLeaf
 from jaxcart.models.curve import CurveData
-from jaxcart.models.leaves.variance import VarianceLeaf
-from jaxcart.models.pooled import PooledTrees
-from jaxcart.models.sites import Sites
-from jaxcart.models.units import capped
+from jaxcart.posteriors.pooled_trees import PooledTrees
 
 PerSite = Float[Array, " sites"]
 PerRow = Float[Array, " rows"]

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from jaxcart.leaves.leaf import Leaf
 from jaxcart.models.curve import CurveData, CurveModel
-from jaxcart.models.leaves.leaf import Leaf
-from jaxcart.models.pooled import Moments, PooledTrees, require_pool, split_log_odds
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.pooled_trees import Moments, PooledTrees, require_pool, split_log_odds
+from jaxcart.posteriors.posterior import Posterior
 
 
 class PooledPosterior(Posterior):

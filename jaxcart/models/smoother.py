@@ -10,12 +10,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxcart import running
 from jaxcart.checks import require_positive
+from jaxcart.data.units import capped, location_and_scale
+from jaxcart.leaves.polynomial import PolynomialLeaf
 from jaxcart.models import noise, outliers
 from jaxcart.models.curve import CurveData, CurveModel
-from jaxcart.models.leaves.polynomial import PolynomialLeaf
-from jaxcart.models.pooled import PooledTrees, require_pool, split_log_odds
 from jaxcart.models.smoother_posterior import CurvePosterior, Pass
-from jaxcart.models.units import capped, location_and_scale
+from jaxcart.posteriors.pooled_trees import PooledTrees, require_pool, split_log_odds
 
 _MOST_GAUSSIAN_PASSES = 6
 _ROBUST_PASSES = 2

@@ -11,10 +11,10 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxcart import running
 from jaxcart.bands import pooled
 from jaxcart.bands.band import Band, Promise
-from jaxcart.models.leaves.polynomial import PolynomialLeaf
-from jaxcart.models.pooled import PooledTrees
-from jaxcart.models.sites import Sites
-from jaxcart.posterior import Posterior
+from jaxcart.designs.sites import Sites
+from jaxcart.leaves.polynomial import PolynomialLeaf
+from jaxcart.posteriors.pooled_trees import PooledTrees
+from jaxcart.posteriors.posterior import Posterior
 
 PerSite = Float[Array, " sites"]
 Scalar = Float[Array, ""]

@@ -13,15 +13,15 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from jaxcart.bands.band import Band, Promise
 from jaxcart.bands.pooled import multiplier
 from jaxcart.checks import require
-from jaxcart.models.box_posterior import BoxPosterior, BoxTrees
+from jaxcart.data.units import capped, location_and_scale
+from jaxcart.designs.points import PerPoint, Points
+from jaxcart.leaves.planar import PlanarLeaf
 from jaxcart.models.lattice import LatticeModel
-from jaxcart.models.leaves.planar import PlanarLeaf
-from jaxcart.models.points import PerPoint, Points
 from jaxcart.models.surface_detail import Detail, faint_detail
 from jaxcart.models.surface_noise import LEAST_NOISE, fit_with_noise
 from jaxcart.models.surface_outliers import Surroundings, spike_variance
-from jaxcart.models.units import capped, location_and_scale
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.boxes import BoxPosterior, BoxTrees
+from jaxcart.posteriors.posterior import Posterior
 from jaxcart.trees.graph import LevelPrior
 from jaxcart.trees.hyperparameter import as_leaf
 from jaxcart.trees.lattice import Lattice

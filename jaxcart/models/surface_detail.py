@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcart.bases.blur import BANDWIDTHS, blur
-from jaxcart.models.points import PerBin, PerPoint, Points
+from jaxcart.designs.points import PerBin, PerPoint, Points
 
 # The fall in Stein's risk estimate that detail must bring: about two standard errors.
 _DETAIL_HURDLE = 8.0

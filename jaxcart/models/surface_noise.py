@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxcart.bases.blur import BANDWIDTHS, blur
-from jaxcart.models.box_posterior import BoxPosterior, BoxTrees
-from jaxcart.models.points import PerBin, PerPoint, Points
+from jaxcart.designs.points import PerBin, PerPoint, Points
 from jaxcart.models.surface_outliers import Surroundings
+from jaxcart.posteriors.boxes import BoxPosterior, BoxTrees
 
 LEAST_NOISE = 1e-4
 _MOST_PASSES = 8

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxcart.designs.points import PerBin, PerPoint, Points
 from jaxcart.models.noise import tamed
-from jaxcart.models.points import PerBin, PerPoint, Points
 
 _DISTANCE = 3.0  # in noise sds, beyond the neighbours
 _SHARPNESS, _WILDNESS = 4.0, 30.0  # in widths of the neighbours' range

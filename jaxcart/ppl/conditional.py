@@ -15,16 +15,16 @@ from numpyro.infer.util import log_density
 
 from jaxcart.bands import pooled
 from jaxcart.bands.band import Band, Promise
+from jaxcart.data.observations import Observations, Units
+from jaxcart.designs.partition import Ranks
 from jaxcart.fitting.curve import CurveFit
-from jaxcart.fitting.observations import Observations, Units
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.posterior import Posterior
+from jaxcart.ppl.density import Likelihood
 from jaxcart.ppl.dependence import Form, form_of
-from jaxcart.ppl.likelihood import Likelihood
-from jaxcart.ppl.partition import Ranks
 from jaxcart.ppl.polynomial_tree import PolynomialTree
 from jaxcart.ppl.redraw import ExactTree
 from jaxcart.ppl.regression import NoisyTree, Rows, TreeRegression
-from jaxcart.ppl.site import TREE_SUFFIX, FreeValues, TreeForTreeGibbs
+from jaxcart.ppl.sample_tree import TREE_SUFFIX, FreeValues, TreeForTreeGibbs
 
 PerSite = Float[Array, " sites"]
 Samples = dict[str, Array]

@@ -18,10 +18,10 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
 from jaxcart.checks import require
+from jaxcart.ppl.density import Likelihood
 from jaxcart.ppl.dependence import Form, form_of
 from jaxcart.ppl.held import HELD_TREES, Held, hold_trees, level_site, tree_prior_at
-from jaxcart.ppl.likelihood import Likelihood
-from jaxcart.ppl.site import FreeValues, TreeForTreeGibbs
+from jaxcart.ppl.sample_tree import FreeValues, TreeForTreeGibbs
 from jaxcart.ppl.term import Effort, Moves, Scalar, Tree
 
 # The fields of NUTS, so that ``extra_fields`` takes the usual names. The trees lie in

@@ -7,7 +7,7 @@ import numpyro
 from numpyro.distributions import ImproperUniform, constraints
 from numpyro.primitives import Messenger
 
-from jaxcart.ppl.site import TREE_SUFFIX, FreeValues, TreeForTreeGibbs
+from jaxcart.ppl.sample_tree import TREE_SUFFIX, FreeValues, TreeForTreeGibbs
 from jaxcart.ppl.term import Scalar, Tree
 
 HELD_TREES = "_held_trees"  # the keyword through which the model is given its trees

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxcart.models.leaves.polynomial import PolynomialLeaf, PolynomialPosterior, Triangle
-from jaxcart.models.pooled import PooledTrees
-from jaxcart.ppl import layout
-from jaxcart.ppl.likelihood import Likelihood, WorkingData
-from jaxcart.ppl.partition import Partition, Ranks
+from jaxcart.designs.partition import Partition, Ranks
+from jaxcart.leaves.polynomial import PolynomialLeaf, PolynomialPosterior, Triangle
+from jaxcart.posteriors.pooled_trees import PooledTrees
+from jaxcart.ppl import packing
+from jaxcart.ppl.density import Likelihood, WorkingData
 from jaxcart.ppl.redraw import ExactTree, Target
 from jaxcart.ppl.term import Effort, Scalar, Tree, TreeTerm
 from jaxcart.trees import heap
@@ -57,22 +57,22 @@ class PolynomialTree(TreeTerm):
     def sample(self, rng_key: PRNGKeyArray, partition: Partition, scale: Scalar) -> Tree:
         split_key, degree_key, noise_key = jax.random.split(rng_key, 3)
         (size,) = partition.sizes
-        log_odds = self._split_log_odds(size)[layout.node_heights(size)]
-        heights = layout.grow(jax.random.bernoulli(split_key, jax.nn.sigmoid(log_odds)))
-        leaf_sizes = layout.cell_sizes(heights)
+        log_odds = self._split_log_odds(size)[packing.node_heights(size)]
+        heights = packing.grow(jax.random.bernoulli(split_key, jax.nn.sigmoid(log_odds)))
+        leaf_sizes = packing.cell_sizes(heights)
         degree = jax.random.randint(degree_key, (size,), 0, self._num_degrees(leaf_sizes))
         scales = scale * self.relative_scales(leaf_sizes, size) * (self._powers <= degree)
         coefficients = scales * jax.random.normal(noise_key, scales.shape)
-        return layout.pack(heights, tuple(_transform(self._legendre, coefficients)))
+        return packing.pack(heights, tuple(_transform(self._legendre, coefficients)))
 
     def log_prob(self, tree: Tree, partition: Partition, scale: Scalar) -> Scalar:
-        (size,), heights = partition.sizes, layout.heights_of(tree)
-        log_odds, leaf_sizes = self._split_log_odds(size), layout.cell_sizes(heights)
+        (size,), heights = partition.sizes, packing.heights_of(tree)
+        log_odds, leaf_sizes = self._split_log_odds(size), packing.cell_sizes(heights)
         # Each leaf stops, and each but the first lies just right of one split.
         stop = jax.nn.log_sigmoid(-log_odds)[heights]
-        split = jax.nn.log_sigmoid(log_odds).at[0].set(0)[layout.node_heights(size)]
+        split = jax.nn.log_sigmoid(log_odds).at[0].set(0)[packing.node_heights(size)]
 
-        monomials = jnp.stack(layout.unpack(tree, self.max_degree))
+        monomials = jnp.stack(packing.unpack(tree, self.max_degree))
         degree = (self._powers * (monomials != 0)).max(axis=0)
         densities = jax.scipy.stats.norm.logpdf(
             _transform(np.linalg.inv(self._legendre), monomials),
@@ -80,15 +80,19 @@ class PolynomialTree(TreeTerm):
         )
         leaf = densities.sum(axis=0, where=self._powers <= degree)
         leaf -= jnp.log(self._num_degrees(leaf_sizes).astype(leaf.dtype))
-        return (stop + split + leaf).sum(where=layout.starts_cell(heights))
+        return (stop + split + leaf).sum(where=packing.starts_cell(heights))
 
     def evaluate(self, tree: Tree, partition: Partition, ranks: Ranks) -> Float[Array, " rows"]:
         return (
-            layout.at_sites(tree, partition.sites, self.max_degree).at[ranks[:, 0]].get(mode="fill")
+            packing.at_sites(tree, partition.sites, self.max_degree)
+            .at[ranks[:, 0]]
+            .get(mode="fill")
         )
 
     def shift(self, tree: Tree, amount: Scalar) -> Tree:
-        return jnp.stack([tree[0], tree[1] + amount * layout.starts_cell(layout.heights_of(tree))])
+        return jnp.stack(
+            [tree[0], tree[1] + amount * packing.starts_cell(packing.heights_of(tree))]
+        )
 
     def update(
         self,
@@ -104,7 +108,7 @@ class PolynomialTree(TreeTerm):
             return ExactTree.of(self.pool(data, partition, scale, 1), partition.sizes[0])
 
         at_sites = functools.partial(
-            layout.at_sites, sites=partition.sites, max_degree=self.max_degree
+            packing.at_sites, sites=partition.sites, max_degree=self.max_degree
         )
         target = Target(condition, likelihood.through(ranks[:, 0]), at_sites, scale)
         return target.update(rng_key, tree, effort)

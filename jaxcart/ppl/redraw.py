@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxcart.kernels import grow_prune, moves
-from jaxcart.models.pooled import Node, PooledTrees
-from jaxcart.ppl import layout
+from jaxcart.posteriors.pooled_trees import Node, PooledTrees
+from jaxcart.ppl import packing
+from jaxcart.ppl.density import Likelihood, Values, WorkingData
 from jaxcart.ppl.dependence import Form
-from jaxcart.ppl.layout import Heights
-from jaxcart.ppl.likelihood import Likelihood, Values, WorkingData
+from jaxcart.ppl.packing import Heights
 from jaxcart.ppl.term import Effort, Scalar, Tree
 from jaxcart.trees import heap
 
@@ -36,7 +36,7 @@ class ExactTree:
 
     def split_log_odds(self) -> Values:
         """Of the node that cuts just left of each site."""
-        return self.nodes.split_log_odds[self._cells(layout.node_heights(self.num_sites))]
+        return self.nodes.split_log_odds[self._cells(packing.node_heights(self.num_sites))]
 
     def log_evidence(self, heights: Heights, stays_leaf: Bool[Array, " sites"]) -> Values:
         """Of the cell around each site, as one leaf or else with its subtree summed out."""
@@ -48,8 +48,10 @@ class ExactTree:
         """A new tree that agrees with the ``current`` one on all splits above ``ceiling``."""
         tree_key, leaf_key = jax.random.split(rng_key)
         drawn = jax.random.bernoulli(tree_key, jax.nn.sigmoid(self.split_log_odds()))
-        free = layout.node_heights(self.num_sites) <= ceiling
-        return self.fill(leaf_key, layout.grow(jnp.where(free, drawn, layout.starts_cell(current))))
+        free = packing.node_heights(self.num_sites) <= ceiling
+        return self.fill(
+            leaf_key, packing.grow(jnp.where(free, drawn, packing.starts_cell(current)))
+        )
 
     def draw_whole(self, rng_key: PRNGKeyArray) -> Tree:
         unused = jnp.zeros(self.num_sites, jnp.int32)
@@ -59,7 +61,7 @@ class ExactTree:
         """Conjugate coefficients for the given leaves."""
         cells = self._cells(heights)
         leaves = jax.tree.map(lambda field: field[cells], self.nodes.leaf)
-        return layout.pack(heights, leaves.sample(rng_key))
+        return packing.pack(heights, leaves.sample(rng_key))
 
     def _cells(self, heights: Heights) -> Int[Array, " sites"]:
         return self.trees.grids.cell(0, heights, jnp.arange(self.num_sites))
@@ -105,7 +107,7 @@ class Target:
             new, rate = posterior.draw_whole(tree_key), jnp.ones((), f.dtype)
         else:
             steps = effort.num_steps or _GROW_PRUNE_STEPS
-            heights, rate = _grow_and_prune(tree_key, posterior, layout.heights_of(tree), steps)
+            heights, rate = _grow_and_prune(tree_key, posterior, packing.heights_of(tree), steps)
             new = posterior.fill(leaf_key, heights)
         # This is exactly zero unless a factor is linear or convex in f.
         log_ratio = (added * (self.at_sites(new) ** 2 - f**2)).sum() / 2
@@ -122,9 +124,9 @@ class Target:
         test on the exact total then removes the error of those estimates.
         """
         draw_key, pick_key, block_key, total_key = jax.random.split(rng_key, 4)
-        heights = layout.heights_of(tree)
+        heights = packing.heights_of(tree)
         block_heights = jnp.maximum(heights, ceiling)
-        block, starts_block = layout.first_sites(block_heights), layout.starts_cell(block_heights)
+        block, starts_block = packing.first_sites(block_heights), packing.starts_cell(block_heights)
         separable = self.likelihood.form is Form.SEPARABLE
         # Blocks of a coupled likelihood are not independent, so only one may move.
         moving = separable | (block == jax.random.choice(pick_key, block))
@@ -180,14 +182,14 @@ def _grow_and_prune(
     left, right = heap.siblings(jax.nn.log_sigmoid(-log_odds))
     internal = cuts[: len(left)]
     target = moves.FactorisedTarget(log_odds[: len(left)] + left + right)
-    start = moves.init((layout.starts_cell(heights)[internal] & (internal > 0)).at[0].set(True))
+    start = moves.init((packing.starts_cell(heights)[internal] & (internal > 0)).at[0].set(True))
     state, info = jax.lax.scan(
         lambda state, key: grow_prune.step(key, state, target),
         start,
         jax.random.split(rng_key, num_steps),
     )
     splits = jnp.zeros(len(heights), bool).at[internal].set(state.tree)
-    return layout.grow(splits), info.accepted.mean(dtype=log_odds.dtype)
+    return packing.grow(splits), info.accepted.mean(dtype=log_odds.dtype)
 
 
 def _cuts_in_heap_order(num_sites: int) -> Int[np.ndarray, " nodes"]:

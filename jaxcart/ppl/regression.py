@@ -11,13 +11,13 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import constraints
 
 from jaxcart.checks import require, require_positive
-from jaxcart.models.pooled import PooledTrees
-from jaxcart.ppl.choices import read_model, read_scale
+from jaxcart.designs.partition import Partition, Ranks
+from jaxcart.posteriors.pooled_trees import PooledTrees
+from jaxcart.ppl.density import WorkingData
 from jaxcart.ppl.joint import JointDistribution
-from jaxcart.ppl.likelihood import WorkingData
-from jaxcart.ppl.partition import Partition, Ranks
 from jaxcart.ppl.polynomial_tree import PolynomialTree
 from jaxcart.ppl.term import Scalar
+from jaxcart.ppl.term_arguments import read_model, read_scale
 
 Rows = Float[Array, " rows"]
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxcart.models.table import TableCART
+from jaxcart.designs.binning import Binning
+from jaxcart.designs.partition import Partition, Ranks
+from jaxcart.models.table.cart import TableCART
+from jaxcart.ppl.density import Likelihood
 from jaxcart.ppl.dependence import Form
-from jaxcart.ppl.likelihood import Likelihood
-from jaxcart.ppl.partition import Partition, Ranks
 from jaxcart.ppl.table_updates import TableState, update_gaussian, update_separable
 from jaxcart.ppl.term import Effort, Scalar, Tree, TreeTerm
 from jaxcart.trees import heap
-from jaxcart.trees.binning import Binning
 from jaxcart.trees.rules import NUM_CUTS, Bins
 
 # A prior may not depend on the rows that it is asked about, so this many stand in for them.

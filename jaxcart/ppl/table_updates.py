@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxcart.kernels import rule_moves
 from jaxcart.kernels.rule_moves import RuleState
-from jaxcart.models.rule_target import RuleTarget, Subtrees, weighted_mean
-from jaxcart.ppl.likelihood import Likelihood, Values
+from jaxcart.kernels.rule_target import RuleTarget, Subtrees, weighted_mean
+from jaxcart.ppl.density import Likelihood, Values
 from jaxcart.ppl.term import Scalar
 from jaxcart.trees import heap
 from jaxcart.trees.rearrangements import ancestors

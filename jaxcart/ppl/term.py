@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxcart.ppl.likelihood import Likelihood
-from jaxcart.ppl.partition import Partition, Ranks
+from jaxcart.designs.partition import Partition, Ranks
+from jaxcart.ppl.density import Likelihood
 
 # A tree with its coefficients, packed into one array because a NumPyro site holds no more.
 Tree = Float[Array, "fields slots"]

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt
 
 from jaxcart.arrays import AnyArray
 from jaxcart.models import dispatch
-from jaxcart.posterior import Posterior
+from jaxcart.posteriors.posterior import Posterior
 from jaxcart.study.laws import Law
 
 

@@ -11,13 +11,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcart import signals
 from jaxcart.checks import require, require_level, require_positive
-from jaxcart.fitting.front import default_model
+from jaxcart.fitting.fit import default_model
 from jaxcart.kernels.table_mcmc import TableMCMC
 from jaxcart.models import dispatch
 from jaxcart.models.counts import LIKELIHOODS
 from jaxcart.models.lattice import LatticeModel
-from jaxcart.models.table import TableCART
-from jaxcart.posterior import Posterior
+from jaxcart.models.table.cart import TableCART
+from jaxcart.posteriors.posterior import Posterior
 from jaxcart.study import laws
 from jaxcart.study.experiment import Experiment, NamedBand
 

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxcart.trees.graph import CellGraph, Cells, Splits, look_up
-from jaxcart.trees.grids import ShiftedGrids
+from jaxcart.trees.shifted_grids import ShiftedGrids
 
 # How many axes one split halves.
 Directions = Literal["one", "all", "any"]

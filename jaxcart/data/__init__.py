@@ -1,0 +1,1 @@
+"""What users bring, read and checked, and the forms in which models see it."""

@@ -1,0 +1,1 @@
+"""Where the points are: on a line, on a lattice or in a table."""

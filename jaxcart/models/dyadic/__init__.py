@@ -1,0 +1,1 @@
+"""The paper's model on one dyadic grid, exact or sampled."""

@@ -1,0 +1,1 @@
+"""Step functions with unknown breaks, and their jumps."""

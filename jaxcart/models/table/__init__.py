@@ -1,0 +1,1 @@
+"""One tree in many covariates."""

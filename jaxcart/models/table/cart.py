@@ -1,0 +1,78 @@
+"""Bayesian CART for a table: one tree that may split on any variable at any node."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxcart.checks import require_positive
+from jaxcart.kernels.rule_target import RuleTarget
+from jaxcart.trees import heap
+from jaxcart.trees.hyperparameter import as_leaf
+from jaxcart.trees.priors import GaltonWatson, SplitPrior
+from jaxcart.trees.rules import Bins, RuleSpace
+
+DEEPEST = 14
+
+
+def _require_count(value: Any, name: str, least: int, most: int) -> None:
+    if value is not None and not (isinstance(value, int | np.integer) and least <= value <= most):
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}. Got {value!r}.")
+
+
+class TableCART(eqx.Module):
+    """One regression tree in many covariates, sampled by Markov chains. Pass it as ``model=``.
+
+    Each node has a variable and a cut, both uniform, or for a categorical variable a uniform subset
+    of its categories. The tree comes from ``tree_prior``, and its leaves have independent heights.
+
+    Args:
+        tree_prior: A ``GaltonWatson`` or ``Exponential`` prior.
+        scale: The prior sd of a leaf's height, which ``fit`` measures in sds of y.
+        max_depth: At most 14. The default grows with the number of rows, from 4 to 12.
+        num_chains: How many chains ``fit`` runs. The default is 16, or 8 above 16,384 rows.
+        num_steps: The length of each chain, of which the first half is discarded. The default is
+            2,000, and falls to 200 for large tables. A step tries a move at every node.
+    """
+
+    tree_prior: SplitPrior = eqx.field(default_factory=lambda: GaltonWatson(alpha=0.95, beta=0.25))
+    scale: Any = eqx.field(default=1.0, converter=as_leaf)
+    max_depth: int | None = eqx.field(default=None, static=True)
+    num_chains: int | None = eqx.field(default=None, static=True)
+    num_steps: int | None = eqx.field(default=None, static=True)
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.tree_prior, SplitPrior):
+            raise TypeError(
+                "tree_prior must split nodes independently: use GaltonWatson or Exponential. "
+                f"Got {type(self.tree_prior).__name__}."
+            )
+        require_positive(self.scale, "scale")
+        _require_count(self.max_depth, "max_depth", 1, DEEPEST)
+        _require_count(self.num_chains, "num_chains", 2, 1024)  # one alone cannot show sticking
+        _require_count(self.num_steps, "num_steps", 8, 10**8)
+
+    def depth(self, num_rows: int) -> int:
+        """The greatest depth of a tree. By default a full tree has about four rows to a leaf."""
+        return int(self.max_depth or min(max(heap.depth_for(num_rows) - 2, 4), 12))
+
+    def log_probabilities(self, num_rows: int) -> tuple[Array, Array]:
+        """For each node of the heap, the log probabilities that it splits and that it does not."""
+        log_split, log_stop = self.tree_prior.log_probabilities(self.depth(num_rows), num_rows)
+        levels = heap.level_of(jnp.arange(2 ** self.depth(num_rows)))
+        return log_split[levels], log_stop[levels]
+
+    def target(
+        self,
+        space: RuleSpace,
+        bins: Bins,
+        y: Float[ArrayLike, " rows"],
+        precision: Float[ArrayLike, " rows"],
+        num_rows: int | None = None,
+    ) -> RuleTarget:
+        """What the chains sample. ``num_rows`` leaves out any rows that are padding."""
+        log_split, log_stop = self.log_probabilities(num_rows or len(bins))
+        variance, y, precision = (jnp.asarray(a, float) for a in (self.scale**2, y, precision))
+        return RuleTarget(space, log_split, log_stop, variance, jnp.asarray(bins), y, precision)

@@ -1,0 +1,73 @@
+"""Each kind of update against importance sampling from a prior written out in NumPy."""
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.infer import MCMC
+from scipy import stats
+from scipy.special import softmax
+from tree_terms import POINTS, SITE, X, assert_mean, num_leaves, prior_draws
+
+import jaxcart as jc
+from jaxcart.ppl import density as likelihood
+
+PARTITION = jc.Partition(X)
+Y = np.array([1.5, -1.0, -0.4, 2.5, 0.3, -0.9, -2.0])
+COVARIANCE = 0.8 * 0.6 ** np.abs(np.subtract.outer(X, X)) + 0.2 * np.eye(7)
+
+
+def check(log_likelihood, exact_log_likelihood, num_samples=4000):
+    def model():
+        numpyro.factor("y", log_likelihood(jc.sample_tree("f", X, PARTITION)).sum())
+
+    mcmc = MCMC(jc.TreeGibbs(model), num_warmup=200, num_samples=num_samples, progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    samples = mcmc.get_samples(group_by_chain=True)
+
+    f, leaves = prior_draws(np.random.default_rng(0), POINTS, 400_000)
+    weights = softmax(exact_log_likelihood(f[:, SITE]))
+    for draws, values in (
+        (samples["f"], f[:, SITE]),
+        (samples["f"] ** 2, f[:, SITE] ** 2),
+        (num_leaves(samples["f_tree"]), leaves),
+    ):
+        mean = weights @ values
+        assert_mean(draws, mean, np.sqrt(weights**2 @ (values - mean) ** 2))
+
+
+def test_outliers_are_sampled_exactly_even_if_the_quadrature_is_wrong(monkeypatch):
+    monkeypatch.setattr(likelihood, "_QUADRATURE", ([0.0], [1.2]))
+    check(
+        lambda f: dist.StudentT(2.0, f, 0.5).log_prob(Y),
+        lambda f: stats.t.logpdf(Y, 2, f, 0.5).sum(axis=1),
+    )
+
+
+def test_correlated_noise_gets_a_slower_update_that_is_right():
+    with pytest.warns(UserWarning, match="mixes slowly"):
+        check(
+            lambda f: dist.MultivariateNormal(f, COVARIANCE).log_prob(Y),
+            lambda f: stats.multivariate_normal.logpdf(Y - f, cov=COVARIANCE),
+            num_samples=2000,
+        )
+
+
+@pytest.mark.slow
+def test_a_centred_term_gets_a_slower_update_that_is_right():
+    with pytest.warns(UserWarning, match="mixes slowly"):
+        check(
+            lambda f: dist.Normal(f - f.mean()).log_prob(Y),
+            lambda f: stats.norm.logpdf(Y, f - f.mean(axis=1, keepdims=True)).sum(axis=1),
+        )
+
+
+@pytest.mark.slow
+def test_quadratic_factors_that_are_flat_linear_or_convex_at_some_rows():
+    slope = np.array([0.7, 0, 1, 0.5, 0.3, 0, 0])
+    precision = np.array([0, 0, 1, 1, -0.1, 0, 1])
+    check(
+        lambda f: slope * f - precision * f**2 / 2,
+        lambda f: f @ slope - f**2 @ precision / 2,
+    )
