@@ -4,64 +4,56 @@ pandas is imported only for input that is not already plain numbers.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxcart.checks import require
+from jaxcart.data.alignment import require_aligned
+from jaxcart.data.containers import Entries, labelled_row, named_columns, unwrap
 
-Kind = Literal["numbers", "dates", "durations", "categories"]
+Kind = Literal["numbers", "dates", "durations", "categories", "ordered"]
 _EPOCH = np.datetime64(0, "s")
 _SECOND = np.timedelta64(1, "s")
+_REPEATED_NAME = "x has two columns of the same name. Rename or drop one."
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """One variable. Times are in seconds, and a category is its index in ``categories``."""
+    """One variable, with times in seconds.
+
+    A category is its index in ``categories``. An ordered label is its index in ``labels``, and
+    models treat that as a number.
+    """
 
     values: Float[np.ndarray, "*rows"]
     name: str | None = None
     kind: Kind = "numbers"
     categories: tuple[Any, ...] = ()
     has_time_zone: bool = False  # if so, the times are in UTC
+    labels: tuple[Any, ...] = ()
 
     @property
-    def shown(self) -> np.ndarray:
-        """The values as a plot's axis should show them."""
-        if self.kind != "dates":
-            return self.values
-        return _EPOCH + np.round(self.values * 1e6).astype("timedelta64[us]")
+    def shown(self) -> Any:
+        """The values as a plot's axis should show them.
+
+        Ordered labels come as text in a ``pandas.Categorical``, which sorts in the declared order.
+        """
+        if self.kind == "dates":
+            return _EPOCH + np.round(self.values * 1e6).astype("timedelta64[us]")
+        if self.kind == "ordered":
+            import pandas as pd
+
+            texts = [str(label) for label in self.labels]
+            return pd.Categorical.from_codes(self.values.astype(int), texts, ordered=True)
+        return self.values
 
 
-def read_column(values: Any, argument: str, *, allow_categories: bool = False) -> Column:
-    """Read an array of any shape. Missing entries become NaN."""
-    name = getattr(values, "name", None)
-    name = None if name is None else str(name)
-    if allow_categories and str(getattr(values, "dtype", "")) == "category":
-        return _categories(np.asarray(values, dtype=object), name)
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise ValueError(f"{argument} is ragged. Give every row the same length.") from error
-
-    kind: Kind = "numbers"
-    if array.dtype.kind == "c":
-        raise TypeError(f"{argument} is complex. Fit its real and imaginary parts separately.")
-    if array.dtype.kind == "M":
-        numbers, kind = (array - _EPOCH) / _SECOND, "dates"
-    elif array.dtype.kind == "m":
-        numbers, kind = array / _SECOND, "durations"
-    elif array.dtype.kind in "OUST":
-        return _read_objects(array, name, argument, allow_categories)
-    else:
-        numbers = array.astype(np.float64)
-    if array.dtype.kind in "iuM":
-        _require_distinct(array, numbers, argument)
-    if np.ma.isMaskedArray(values):
-        numbers = np.where(values.mask, np.nan, numbers)
-    return Column(np.asarray(numbers), name, kind)
+def read_column(values: Any, argument: str) -> Column:
+    """Read numbers, dates or durations of any shape. Missing entries become NaN."""
+    return _measured(unwrap(values, argument), argument)
 
 
 def read_numbers(values: Any, argument: str) -> Column:
@@ -73,119 +65,213 @@ def read_numbers(values: Any, argument: str) -> Column:
 
 
 def read_covariates(x: Any) -> tuple[Column, ...]:
-    """Read x of shape (n,) or (n, d). In a data frame of several columns, text is categorical."""
-    if hasattr(x, "columns"):
-        if len(set(x.columns)) < len(x.columns):
-            raise ValueError("x has two columns of the same name. Rename or drop one.")
-        several = len(x.columns) > 1
-        columns = [read_column(x[c], f"x[{c!r}]", allow_categories=several) for c in x.columns]
-    else:
-        whole = read_column(x, "x")
+    """Read x of shape (n,) or (n, d). In a table of several columns, text is categorical."""
+    table = named_columns(x, "x")
+    if table is None:
+        whole = _covariate(unwrap(x, "x"), "x", alone=True)
         if whole.values.ndim not in (1, 2):
             raise ValueError(f"x must have shape (n,) or (n, d). Got {whole.values.shape}.")
-        columns = [dataclasses.replace(whole, values=v) for v in np.atleast_2d(whole.values.T)]
+        parts = np.atleast_2d(whole.values.T)
+        name = whole.name if len(parts) == 1 else None
+        columns = [dataclasses.replace(whole, values=part, name=name) for part in parts]
+    else:
+        if len({str(key) for key, _ in table}) < len(table):
+            raise ValueError(_REPEATED_NAME)
+        require_aligned(x=x)
+        columns = []
+        for key, values in table:
+            argument = f"x[{key!r}]"
+            column = _covariate(unwrap(values, argument), argument, alone=len(table) == 1)
+            columns.append(dataclasses.replace(column, name=str(key)))
     if not columns:
         raise ValueError("x has no columns. Give at least one covariate.")
-    _require_finite(columns)
-    return tuple(columns)
+    return tuple(_finite(column) for column in _of_one_length(columns))
 
 
 def read_new_covariates(x: Any, training: Sequence[Column]) -> tuple[Column, ...]:
-    """Read points to predict at, in the training columns' order, units and category codes."""
-    names = [column.name for column in training]
-    if hasattr(x, "columns") and None not in names:
-        given = {str(name): x[name] for name in x.columns}
-        if missing := [name for name in names if name not in given]:
-            raise ValueError(f"x lacks the columns {missing}, which the fit used. Add them.")
-        raw = [given[str(name)] for name in names]
+    """Read points to predict at, in the training columns' order, units and category codes.
+
+    If the fitted columns have names and x has labels, they are matched and any others ignored.
+    Otherwise x is read by position.
+    """
+    require_aligned(x=x)
+    names = [column.name for column in training if column.name is not None]
+    picked = _by_name(x, names) if len(names) == len(training) else None
+    if picked is None:
+        parts = _by_position(unwrap(x, "x"), len(training))
     else:
-        has_categories = any(column.categories for column in training)
-        array = np.asarray(x, dtype=object if has_categories else None)
-        if array.ndim < 2:
-            array = array.reshape(-1, 1) if len(training) == 1 else array.reshape(1, -1)
-        if array.ndim > 2 or array.shape[1] != len(training):
-            raise ValueError(f"x must have {len(training)} column(s). Got shape {np.shape(x)}.")
-        raw = list(array.T)
-    columns = [_read_like(values, like) for values, like in zip(raw, training, strict=True)]
-    _require_finite(columns)
-    return tuple(columns)
+        parts = [unwrap(part, f"x[{name!r}]") for part, name in zip(picked, names, strict=True)]
+    return _of_one_length([_like(part, like) for part, like in zip(parts, training, strict=True)])
 
 
-def _require_distinct(original: np.ndarray, numbers: np.ndarray, argument: str) -> None:
-    """Refuse integers or times whose whole range is a few steps of float64."""
-    present = ~np.isnan(numbers)
-    original, numbers = original[present], numbers[present]
-    is_narrow = numbers.size and np.ptp(numbers) < numbers.size * np.spacing(np.abs(numbers).max())
-    if is_narrow and len(np.unique(numbers)) < len(np.unique(original)):
-        raise ValueError(
-            f"{argument} varies too little for its size to survive as floats. Subtract its first "
-            "value everywhere."
-        )
+def is_one_point(x: Any) -> bool:
+    """Whether x is a scalar number, date or label, and not a collection of any size."""
+    is_collection = isinstance(x, Sized) and not isinstance(x, str | bytes)
+    return x is not None and getattr(x, "ndim", int(is_collection)) == 0
+
+
+def factorize(
+    labels: Shaped[np.ndarray, " rows"],
+) -> tuple[Shaped[np.ndarray, " distinct"], Int[np.ndarray, " rows"]]:
+    """The distinct labels in sorted order, and the index of each row among them."""
+    if labels.dtype != object:
+        return np.unique(labels, return_inverse=True)
+    import pandas as pd  # it sorts only the distinct objects, and can sort numbers among text
+
+    return pd.factorize(labels, sort=True)[::-1]
+
+
+def _by_name(x: Any, names: list[str]) -> list[Any] | None:
+    """The parts of x that bear these names, or None if x is not labelled by column."""
+    if isinstance(x, list) and x and _by_name(x[0], names):
+        rows = (_by_name(row, names) or row for row in x)
+        return [list(column) for column in zip(*rows, strict=True)]
+    given = named_columns(x, "x") or labelled_row(x, names)
+    if given is None:
+        return None
+    wanted = [(str(key), values) for key, values in given if str(key) in names]
+    found = dict(wanted)
+    if missing := [name for name in names if name not in found]:
+        raise ValueError(f"x lacks the columns {missing}, which the fit used. Add them.")
+    if len(found) < len(wanted):
+        raise ValueError(_REPEATED_NAME)
+    return [found[name] for name in names]
+
+
+def _by_position(entries: Entries, count: int) -> list[Entries]:
+    shape = entries.array.shape
+    is_flat = len(shape) < 2 and (count == 1 or shape == (count,))
+    if not is_flat and shape[1:] != (count,):
+        raise ValueError(f"x must have {count} column(s). Got shape {shape}.")
+    return entries.columns(count)
+
+
+def _of_one_length(columns: Sequence[Column]) -> tuple[Column, ...]:
+    """The columns of a dict may differ in shape. A scalar among them holds for every row."""
+    shapes = {column.values.shape for column in columns} - {()} or {(1,)}
+    if len(shapes) > 1 or len(shape := shapes.pop()) > 1:
+        got = {column.name: column.values.shape for column in columns}
+        raise ValueError(f"x has columns of shapes {got}. Give each one value for each row.")
+    return tuple(
+        column
+        if column.values.ndim
+        else dataclasses.replace(column, values=np.full(shape, column.values))
+        for column in columns
+    )
 
 
 def _argument(column: Column) -> str:
     return "x" if column.name is None else f"x[{column.name!r}]"
 
 
-def _require_finite(columns: Sequence[Column]) -> None:
-    for column in columns:
-        remedy = "must have no missing or infinite values: drop or fill those rows."
-        require(column.values, np.isfinite, f"{_argument(column)} {remedy}")
+def _finite(column: Column) -> Column:
+    remedy = "must have no missing or infinite values: drop or fill those rows."
+    require(column.values, np.isfinite, f"{_argument(column)} {remedy}")
+    return column
 
 
-def _read_like(values: Any, like: Column) -> Column:
+def _covariate(entries: Entries, argument: str, *, alone: bool) -> Column:
+    if alone and entries.order:
+        return Column(_codes(entries, entries.order), entries.name, "ordered", labels=entries.order)
+    if not alone and (entries.is_categorical or _is_mostly_text(entries)):
+        categories = tuple(factorize(entries.objects[~entries.missing])[0])
+        return Column(_codes(entries, categories), entries.name, "categories", categories)
+    advice = " If it holds labels in an order, make it an ordered categorical." if alone else ""
+    return _measured(entries, argument, advice)
+
+
+def _like(entries: Entries, like: Column) -> Column:
     argument = _argument(like)
-    if like.kind == "categories":
-        import pandas as pd
-
-        labels = np.asarray(values, dtype=object)
-        codes = pd.Index(like.categories, dtype=object).get_indexer(labels)
-        require(labels, lambda _: codes >= 0, f"{argument} must hold categories that the fit saw.")
-        return dataclasses.replace(like, values=codes.astype(np.float64))
-    column = read_column(values, argument)
+    if known := like.categories or like.labels:
+        codes = _codes(entries, known)
+        message = f"{argument} must hold categories that the fit saw."
+        require(entries.objects, lambda _: ~np.isnan(codes), message)
+        return dataclasses.replace(like, values=codes)
+    column = _finite(dataclasses.replace(_measured(entries, argument), name=like.name))
     if column.kind != like.kind:
         raise TypeError(f"{argument} holds {column.kind}, but the fit used {like.kind}.")
     if column.has_time_zone != like.has_time_zone:
         raise TypeError(
             f"{argument} and the fitted dates must both have a time zone, or neither. "
-            "Use tz_localize."
+            "Use tz_localize. In polars it is replace_time_zone, and in pyarrow assume_timezone."
         )
-    return dataclasses.replace(column, name=like.name)
+    return column
 
 
-def _categories(labels: np.ndarray, name: str | None) -> Column:
+def _codes(entries: Entries, labels: tuple[Any, ...]) -> Float[np.ndarray, "*rows"]:
+    """The index of each entry among the labels, or NaN."""
+    code = {label: index for index, label in enumerate(labels)}
+    codes = [code.get(entry, np.nan) for entry in entries.objects.flat]
+    return np.array(codes, dtype=np.float64).reshape(entries.array.shape)
+
+
+def _measured(entries: Entries, argument: str, advice: str = "") -> Column:
+    """Entries that lie on a line. ``advice`` is added to the error for text."""
+    present, has_time_zone = entries.present, entries.has_time_zone
+    if present.dtype.kind in "OUST":
+        objects, present = present, _parsed(present)
+        message = f"{argument} holds text. Convert it with pandas.to_numeric or pandas.to_datetime."
+        _require_of_present(entries, ~np.isnan(present), message + advice)
+        if present.dtype.kind == "M":
+            zoned = np.array([getattr(time, "tzinfo", None) is not None for time in objects])
+            message = f"{argument} mixes dates with and without a time zone. Give them all one."
+            _require_of_present(entries, zoned == zoned[0], message)
+            has_time_zone = bool(zoned[0])
+
+    kind: Kind
+    match present.dtype.kind:
+        case "c":
+            raise TypeError(f"{argument} is complex. Fit its real and imaginary parts separately.")
+        case "M":
+            numbers, kind = (present - _EPOCH) / _SECOND, "dates"
+        case "m":
+            numbers, kind = present / _SECOND, "durations"
+        case _:
+            numbers, kind = present.astype(np.float64, copy=False), "numbers"
+    if present.dtype.kind in "iuM":
+        _require_distinct(present, numbers, argument)
+    values = np.full(entries.array.shape, np.nan)
+    values[~entries.missing] = numbers
+    return Column(values, entries.name, kind, has_time_zone=has_time_zone)
+
+
+def _parsed(objects: Shaped[np.ndarray, " present"]) -> Shaped[np.ndarray, " present"]:
+    """Objects or text as NumPy's own times or numbers, with NaN for what is neither."""
     import pandas as pd
 
-    codes, categories = pd.factorize(labels, sort=True)
-    return Column(np.where(codes < 0, np.nan, codes), name, "categories", tuple(categories))
+    series = pd.Series(objects, dtype=object)
+    match pd.api.types.infer_dtype(series):
+        case "period":
+            return pd.PeriodIndex(series).to_timestamp().to_numpy()
+        case "date" | "datetime" | "datetime64":
+            return pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy()
+        case "timedelta" | "timedelta64":
+            return pd.to_timedelta(series).to_numpy()
+        case _:
+            return pd.to_numeric(series, errors="coerce").to_numpy()
 
 
-def _read_objects(
-    array: np.ndarray, name: str | None, argument: str, allow_categories: bool
-) -> Column:
-    import pandas as pd
+def _is_mostly_text(entries: Entries) -> bool:
+    """A few words among numbers are stray entries, not categories."""
+    if entries.array.dtype.kind not in "OUST":
+        return False
+    parsed = _parsed(entries.present)
+    return bool(2 * np.isnan(parsed).sum() > len(parsed))
 
-    entries = pd.Series(array.ravel(), dtype=object)
-    inferred = pd.api.types.infer_dtype(entries, skipna=True)
-    if inferred == "period":
-        times = pd.PeriodIndex(entries).to_timestamp()
-    elif inferred in ("date", "datetime", "datetime64"):
-        times = pd.to_datetime(entries, utc=True).dt.tz_localize(None)
-    elif inferred in ("timedelta", "timedelta64"):
-        times = pd.to_timedelta(entries)
-    else:
-        present = entries.notna().to_numpy()
-        numbers = pd.to_numeric(entries.where(present, np.nan), errors="coerce").to_numpy(float)
-        unreadable = present & np.isnan(numbers)
-        # A few words among numbers are stray entries, not categories.
-        if allow_categories and 2 * unreadable.sum() > present.sum():
-            return _categories(entries.to_numpy(), name)
-        require(
-            array,
-            lambda _: ~unreadable.reshape(array.shape),
-            f"{argument} holds text. Convert it with pandas.to_numeric or pandas.to_datetime.",
+
+def _require_of_present(entries: Entries, fine: Bool[np.ndarray, " present"], message: str) -> None:
+    everywhere = np.ones(entries.array.shape, dtype=bool)
+    everywhere[~entries.missing] = fine
+    require(entries.array, lambda _: everywhere, message)
+
+
+def _require_distinct(
+    original: Shaped[np.ndarray, " present"], numbers: Float[np.ndarray, " present"], argument: str
+) -> None:
+    """Refuse integers or times whose whole range is a few steps of float64."""
+    is_narrow = numbers.size and np.ptp(numbers) < numbers.size * np.spacing(np.abs(numbers).max())
+    if is_narrow and len(np.unique(numbers)) < len(np.unique(original)):
+        raise ValueError(
+            f"{argument} varies too little for its size to survive as floats. Subtract its first "
+            "value everywhere."
         )
-        return Column(numbers.reshape(array.shape), name)
-    column = read_column(times.to_numpy().reshape(array.shape), argument)
-    has_time_zone = any(getattr(time, "tzinfo", None) for time in entries.dropna()[:1])
-    return dataclasses.replace(column, name=name, has_time_zone=has_time_zone)

@@ -128,3 +128,10 @@ def test_a_level_in_percent_is_refused():
 def test_more_draws_than_fit_in_memory_are_refused():
     with pytest.raises(ValueError, match="num_samples must lie between"):
         jc.fit(X, Y).pointwise_intervals(num_samples=10**9)
+
+
+def test_an_ordered_categorical_is_a_curve_over_its_codes():
+    labels = [f"step {i}" for i in range(N)]  # not in alphabetical order
+    fit = jc.fit(pd.Categorical(labels, labels, ordered=True), Y)
+    assert_same(edges(fit), edges(jc.fit(X, Y)))
+    assert_same(fit.mean("step 12"), fit.mean()[12])
