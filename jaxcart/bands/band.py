@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxcart.arrays import AnyArray
+from jaxcart.data.columns import read_numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,7 +91,9 @@ class Band(eqx.Module):
 
     def _values_of(self, f: Any) -> AnyArray:
         values = f(*self._coordinates()) if callable(f) else f
-        values = values if isinstance(values, jax.core.Tracer) else np.asarray(values)
+        if not isinstance(values, jax.core.Tracer):
+            # A masked or null entry becomes NaN, which is neither inside, above nor below.
+            values = read_numbers(values, "f or threshold").values
         if values.ndim and values.shape[values.ndim - self.lower.ndim :] != self.lower.shape:
             raise ValueError(
                 f"Got values of shape {values.shape} for a band of shape {self.lower.shape}. "
