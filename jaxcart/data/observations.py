@@ -2,14 +2,18 @@
 
 import dataclasses
 import functools
+import math
+import operator
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxcart.checks import require
-from jaxcart.data.columns import Column, read_covariates, read_numbers
+from jaxcart.data.alignment import require_aligned
+from jaxcart.data.columns import Column, factorize, read_covariates, read_numbers
+from jaxcart.data.containers import unwrap
 from jaxcart.data.units import location_and_scale
 
 MOST_ROWS = 2**23
@@ -31,9 +35,10 @@ class Units:
 
 @dataclasses.dataclass(frozen=True)
 class Observations:
-    """One row for each observation, in the caller's order. A missing y has weight 0 and is NaN.
+    """One row for each observation, in the caller's order. A row left out has weight 0 and y NaN.
 
-    The noise of a row has sd ``noise_scale / sqrt(weight)``.
+    The noise of a row has sd ``noise_scale / sqrt(weight)``. On a row left out, ``exposure`` and
+    ``trials`` are as given, so they may be NaN, and the group is 0.
     """
 
     covariates: tuple[Column, ...]
@@ -43,10 +48,24 @@ class Observations:
     y_name: str | None
     shape: tuple[int, ...]  # of the caller's y, and so of every result
     given_noise_scale: Float[np.ndarray, "*rows"] | None = None  # the argument itself, by row
+    given_y: Float[np.ndarray, " rows"] | None = None  # y before the rows of weight 0 became NaN
+    exposure: Float[np.ndarray, " rows"] | None = None
+    trials: Float[np.ndarray, " rows"] | None = None
+    groups: Int[np.ndarray, " rows"] | None = None  # 0, 1, ... in the sorted order of the labels
 
     @functools.cached_property
     def observed(self) -> Bool[np.ndarray, " rows"]:
         return self.weights > 0
+
+    @property
+    def num_missing(self) -> int:
+        """The number of rows that came without a y."""
+        return int(np.isnan(self.y if self.given_y is None else self.given_y).sum())
+
+    @property
+    def num_weightless(self) -> int:
+        """The number of rows that came with a y, but have weight 0."""
+        return int((~self.observed).sum()) - self.num_missing
 
     def standard_units(self) -> Units:
         """Units in which y has weighted mean 0 and sd 1, or less if the stated noise is larger."""
@@ -56,14 +75,17 @@ class Observations:
         return Units(float(loc), float(max(sd, self.noise_scale or 0) or abs(loc) or 1))
 
 
-def read_table(x: Any, y: Any, weights: Any, noise_scale: Any) -> Observations:
-    """Read the arguments of ``fit``."""
+def read_table(x: Any, y: Any, **per_row: Any) -> Observations:
+    """Read the arguments of ``fit``.
+
+    ``per_row`` may hold ``weights``, ``noise_scale``, ``exposure``, ``trials`` and ``groups``.
+    Rows pair up by position, unless their labels contradict that: see ``require_aligned``.
+    """
     _require_size(y)
-    _require_aligned(x=x, y=y, weights=weights, noise_scale=noise_scale)
+    require_aligned(x=x, y=y, **per_row)
     covariates, response = read_covariates(x), read_numbers(y, "y")
     if response.values.shape[1:] == (1,):
-        name = str(y.columns[0]) if hasattr(y, "columns") else None
-        response = Column(response.values[:, 0], name)
+        response = Column(response.values[:, 0], response.name)
     if response.values.ndim != 1:
         raise ValueError(
             f"y must have shape (n,). Got {response.values.shape}. For an image, call fit_grid(y)."
@@ -73,35 +95,53 @@ def read_table(x: Any, y: Any, weights: Any, noise_scale: Any) -> Observations:
             f"x has {len(covariates[0].values)} rows and y has {len(response.values)}. "
             "Give one y for each row of x, with NaN where it is missing."
         )
-    return _observations(covariates, response, weights, noise_scale)
+    return _observations(covariates, response, **per_row)
 
 
-def read_grid(y: Any, weights: Any, noise_scale: Any) -> Observations:
-    """Read the arguments of ``fit_grid``. The covariates are the indices, counted from 0."""
+def read_grid(y: Any, **per_row: Any) -> Observations:
+    """As ``read_table``, for ``fit_grid``. The covariates are the indices, counted from 0."""
     _require_size(y)
-    _require_aligned(y=y, weights=weights, noise_scale=noise_scale)
+    require_aligned(y=y, **per_row)
     response = read_numbers(y, "y")
     if response.values.ndim == 0:
         raise ValueError("y must be an array. Got one number.")
     indices = np.indices(response.values.shape, dtype=np.float64)
     covariates = tuple(Column(index.ravel()) for index in indices)
-    return _observations(covariates, response, weights, noise_scale)
+    return _observations(covariates, response, **per_row)
 
 
 def _observations(
-    covariates: tuple[Column, ...], response: Column, weights: Any, noise_scale: Any
+    covariates: tuple[Column, ...],
+    response: Column,
+    *,
+    weights: Any = None,
+    noise_scale: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    groups: Any = None,
 ) -> Observations:
     y = response.values
+    _require_size(y)  # the size of nested lists or of a dict is known only now
     require(y, lambda v: ~np.isinf(v), "y must be finite: use NaN for a missing value.")
     missing = np.isnan(y)
 
     weight = np.ones(y.shape) if weights is None else _per_row(weights, "weights", y.shape)
     message = "weights must be finite and not negative: use 0 to leave a row out."
     require(weight, lambda v: missing | (np.isfinite(v) & (v >= 0)), message)
-    weight = np.where(missing, 0.0, weight)
-    observed = weight > 0
+    observed = ~missing & (weight > 0)
+
+    if exposure is not None:
+        exposure = _sizes(exposure, "exposure", y, observed)
+    if trials is not None:
+        trials = _sizes(trials, "trials", y, observed)
+        message = "trials must be whole numbers. For a fractional amount, use exposure."
+        require(trials, lambda v: ~observed | (v == np.round(v)), message)
+    for sizes in (exposure, trials):
+        if sizes is not None:
+            observed &= sizes > 0
     if not observed.any():
         raise ValueError("y has no observed value with a positive weight. Give some data.")
+    weight = np.where(observed, weight, 0.0)
 
     scale, scales = None, None
     if noise_scale is not None:
@@ -111,19 +151,61 @@ def _observations(
         scale = float(scales[observed].min())
         weight[observed] *= (scale / scales[observed]) ** 2
 
-    y = np.where(observed, y, np.nan)
     return Observations(
-        covariates, y.ravel(), weight.ravel(), scale, response.name, y.shape, scales
+        covariates,
+        np.where(observed, y, np.nan).ravel(),
+        weight.ravel(),
+        scale,
+        response.name,
+        y.shape,
+        given_noise_scale=scales,
+        given_y=y.ravel(),
+        exposure=None if exposure is None else exposure.flatten(),
+        trials=None if trials is None else trials.flatten(),
+        groups=None if groups is None else _group_codes(groups, observed).ravel(),
     )
 
 
-def _per_row(values: Any, argument: str, shape: tuple[int, ...]) -> np.ndarray:
+def _per_row(values: Any, argument: str, shape: tuple[int, ...]) -> Float[np.ndarray, "*rows"]:
     array = read_numbers(values, argument).values
-    if array.shape not in ((), shape):
+    if array.shape not in ((), shape, (*shape, 1)):
         raise ValueError(
             f"{argument} must be one number or have the shape of y, {shape}. Got {array.shape}."
         )
-    return np.broadcast_to(array, shape)
+    return array.reshape(shape) if array.ndim else np.broadcast_to(array, shape)
+
+
+def _sizes(
+    values: Any, argument: str, y: Float[np.ndarray, "*rows"], observed: Bool[np.ndarray, "*rows"]
+) -> Float[np.ndarray, "*rows"]:
+    """Exposures or trials: how much chance each row had to count something."""
+    sizes = _per_row(values, argument, y.shape)
+    message = f"{argument} must be finite and not negative: set y to NaN to leave a row out."
+    require(sizes, lambda v: ~observed | (np.isfinite(v) & (v >= 0)), message)
+    message = f"y must be 0 where {argument} is 0: correct one of them, or set y to NaN."
+    require(y, lambda v: ~observed | (sizes > 0) | (v == 0), message)
+    return sizes
+
+
+def _group_codes(groups: Any, observed: Bool[np.ndarray, "*rows"]) -> Int[np.ndarray, "*rows"]:
+    entries, shape = unwrap(groups, "groups"), observed.shape
+    if entries.array.shape not in (shape, (*shape, 1)):
+        raise ValueError(
+            f"groups must have the shape of y, {shape}. Got {entries.array.shape}. "
+            "Give one label for each row."
+        )
+    unlabelled = observed & entries.missing.reshape(shape)
+    if unlabelled.any():
+        message = "groups must have a label wherever y is observed: fill it in, or set y to NaN."
+        require(entries.objects.reshape(shape), lambda _: ~unlabelled, message)
+    codes = np.zeros(shape, dtype=int)
+    labels, codes[observed] = factorize(entries.array.reshape(shape)[observed])
+    if len(labels) < 2:
+        raise ValueError(
+            f"groups must have at least 2 labels among the observed rows, and all are {labels[0]}. "
+            "For a single group, leave groups out."
+        )
+    return codes
 
 
 def _require_resolvable(y: np.ndarray) -> None:
@@ -145,21 +227,9 @@ def _require_resolvable(y: np.ndarray) -> None:
 
 
 def _require_size(y: Any) -> None:
-    size = np.prod(y.shape) if hasattr(y, "shape") else len(y) if hasattr(y, "__len__") else 1
+    size = math.prod(y.shape) if hasattr(y, "shape") else operator.length_hint(y)
     if size > MOST_ROWS:
         raise ValueError(
             f"y has {size:,} values, and the limit is {MOST_ROWS:,}. "
             "Average neighbouring values and pass their counts as weights, or fit it in pieces."
         )
-
-
-def _require_aligned(**arguments: Any) -> None:
-    """Rows pair up by position. Refuse pandas objects whose labels say that they should not."""
-    indexed = [(name, value.index) for name, value in arguments.items() if hasattr(value, "iloc")]
-    for name, index in indexed[1:]:
-        first_name, first = indexed[0]
-        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
-            raise ValueError(
-                f"{first_name} and {name} have the same index labels in different orders. "
-                "Align them, or pass .to_numpy() to pair them by position."
-            )
