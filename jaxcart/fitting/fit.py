@@ -51,7 +51,7 @@ def fit(
     Returns:
         A fit with ``mean``, ``sd``, ``sample`` and ``band``, in the caller's order and units.
     """
-    data = read_table(x, y, weights, noise_scale)
+    data = read_table(x, y, weights=weights, noise_scale=noise_scale)
     return _fit(data, likelihood, model, max_depth, rng_key, on_grid=False)
 
 
@@ -69,7 +69,7 @@ def fit_grid(
 
     A new point ``x`` is an index into y, counted from 0, and may be fractional.
     """
-    data = read_grid(y, weights, noise_scale)
+    data = read_grid(y, weights=weights, noise_scale=noise_scale)
     return _fit(data, likelihood, model, max_depth, rng_key, on_grid=True)
 
 
