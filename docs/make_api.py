@@ -24,13 +24,13 @@ SECTIONS = {
     "Studies": "coverage_study load_study Study signals",
     "Extending": "Posterior PooledCART Leaf LeafPosterior",
     "What some calls return": "fitting.curve:CurveFit fitting.surface:SurfaceFit "
-    "fitting.table_result:TableFit fitting.jumps:JumpFit models.nondyadic.jumps:Jumps "
+    "fitting.table_fit:TableFit fitting.jump_fit:JumpFit models.nondyadic.jumps:Jumps "
     "models.dyadic.posterior:TreePosterior models.dyadic.posterior:DyadicPosterior "
     "models.dyadic.chain_posterior:ChainPosterior",
 }
 # Public so that other layers can call them, but of no use to a user.
 PLUMBING = {"depth", "given_tree", "init", "log_probabilities", "pool", "relative_scales", "sites"}
-PLUMBING |= {"solve", "target"}
+PLUMBING |= {"condition", "layout", "schedule", "solve", "target"}
 
 
 def markdown(docstring: str) -> str:

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+R_HAT_LIMIT = 1.05
+
 Draws = Float[ArrayLike, "chains draws *quantities"]
 
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class Promise(enum.Enum):
     """What the level of a set means."""
 
-    MEASURED = "simultaneous coverage of at least the level, measured by simulation"
+    MEASURED = "simultaneous coverage at the level over random truths, measured by simulation"
+    UNMEASURED = "none; the default band's rule, with settings whose coverage was not measured"
     POSTERIOR_MASS = "posterior mass only; it may not cover"
     POINTWISE = "posterior mass at each point alone; not a simultaneous band"
     ASYMPTOTIC = "coverage in the limit of large n"

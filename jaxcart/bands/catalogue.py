@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 from jaxcart.bands import functionals, multiscale, sup_norm
 from jaxcart.bands.band import Promise
 from jaxcart.bands.cell_averages import cell_averages
-from jaxcart.posteriors.posterior import Posterior
-from jaxcart.posteriors.wavelet import WaveletPosterior
+from jaxcart.bands.sources import Draws
 
 
 class Method(NamedTuple):
     build: Callable[..., Any]
     summary: str
     promise: str
-    needs: type = WaveletPosterior
 
 
 _MASS = Promise.POSTERIOR_MASS.value
@@ -23,9 +21,11 @@ _LIMIT = Promise.ASYMPTOTIC.value
 _IF_DENSE = f"{_LIMIT}, under a SemiDense tree prior"
 _SELF_SIMILAR = f"{_LIMIT}, for self-similar f"
 
-METHODS = {
-    "sup_norm": Method(sup_norm.sup_norm_band, "a band of constant width", _MASS, Posterior),
-    "studentised": Method(sup_norm.studentised_band, "mean ± a multiple of sd", _MASS, Posterior),
+GENERAL = {
+    "sup_norm": Method(sup_norm.sup_norm_band, "a band of constant width", _MASS),
+    "studentised": Method(sup_norm.studentised_band, "mean ± a multiple of sd", _MASS),
+}
+WAVELET = GENERAL | {
     "adaptive": Method(sup_norm.adaptive_band, "the band (32), with no level", _SELF_SIMILAR),
     "multiscale": Method(multiscale.multiscale_ball, "a ball of wavelet coefficients", _IF_DENSE),
     "intersection": Method(
@@ -43,9 +43,10 @@ METHODS = {
 }
 
 
-def named_band(posterior: Posterior, level: float, method: str | None, **options: Any) -> Any:
+def named_band(
+    posterior: Draws, offered: dict[str, Method], level: float, method: str | None, **options: Any
+) -> Any:
     """The set called ``method``. Each has ``contains``, ``center``, ``width`` and ``plot``."""
-    offered = {name: entry for name, entry in METHODS.items() if isinstance(posterior, entry.needs)}
     if method not in offered:
         choices = (f"  {name!r}: {m.summary}. Promise: {m.promise}." for name, m in offered.items())
         raise ValueError("\n".join([f"{_refusal(method, options)} Choose method= from", *choices]))
@@ -64,7 +65,7 @@ def _refusal(method: str | None, options: dict[str, Any]) -> str:
         return f"Only a named method takes {', '.join(options)}."
     if method is None:
         return "No band was measured to cover for this posterior, so it has no default."
-    if method in METHODS:
+    if method in WAVELET:
         return (
             f"method={method!r} needs the posterior of a DyadicCART. "
             "After fit(..., model=DyadicCART()), that is the result's .posterior."

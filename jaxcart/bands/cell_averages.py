@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float
 
 from jaxcart.bands.band import Promise
 from jaxcart.bands.derived import DerivedBand
+from jaxcart.bands.sources import Wavelets
 from jaxcart.bases.weighted_haar import cell_statistics
 from jaxcart.data.grid import GridData
-from jaxcart.posteriors.wavelet import WaveletPosterior
 from jaxcart.trees import heap
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class CellAverages(DerivedBand):
         return f"<{self.name} of level {self.level}. Promise: {self.promise.value}>"
 
 
-def cell_averages(posterior: WaveletPosterior, level: float) -> CellAverages:
+def cell_averages(posterior: Wavelets, level: float) -> CellAverages:
     """A union bound over all cells, with an equal share of 1 - ``level`` for each depth."""
     data = posterior.data
     precision, means, _ = cell_statistics(data.y, data.precision)

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxcart.bands.sources import Draws
 from jaxcart.checks import require
-from jaxcart.posteriors.posterior import Posterior
 
 NUM_SAMPLES = 2000
 VALUES_AT_ONCE = 2**23
@@ -16,7 +16,7 @@ ROUNDING = 1e-3  # so that a level such as 0.95 of 200 gives the rank 190 in any
 
 
 def map_batches(
-    posterior: Posterior,
+    posterior: Draws,
     function: Callable[[Any], Any],
     rng_key: PRNGKeyArray | None,
     num_samples: int,
@@ -42,7 +42,7 @@ def map_batches(
 
 
 def statistics(
-    posterior: Posterior,
+    posterior: Draws,
     statistic: Callable[[Any], Any],
     rng_key: PRNGKeyArray | None,
     num_samples: int,

@@ -15,8 +15,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcart.bands import draws
 from jaxcart.bands.derived import DerivedBand, values_at_points
+from jaxcart.bands.sources import Wavelets
 from jaxcart.checks import require
-from jaxcart.posteriors.wavelet import WaveletPosterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,7 +69,7 @@ class PrimitiveBand(DerivedBand):
 
 
 def functional_interval(
-    posterior: WaveletPosterior,
+    posterior: Wavelets,
     level: float,
     *,
     b: Any,
@@ -89,7 +89,7 @@ def functional_interval(
 
 
 def average_interval(
-    posterior: WaveletPosterior,
+    posterior: Wavelets,
     level: float,
     *,
     over: Range = (0.0, 1.0),
@@ -104,7 +104,7 @@ def average_interval(
 
 
 def contrast_interval(
-    posterior: WaveletPosterior,
+    posterior: Wavelets,
     level: float,
     *,
     over: Range,
@@ -121,7 +121,7 @@ def contrast_interval(
 
 
 def primitive_band(
-    posterior: WaveletPosterior,
+    posterior: Wavelets,
     level: float,
     *,
     undersmooth: bool | None = None,
@@ -150,7 +150,7 @@ def primitive(values: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
 
 
 def _interval(
-    posterior: WaveletPosterior,
+    posterior: Wavelets,
     level: float,
     b: Float[Array, " n"],
     name: str,
@@ -163,14 +163,14 @@ def _interval(
     return FunctionalInterval(lower, center, upper, level, name, promise, b=b, samples=samples)
 
 
-def _undersmoothed(posterior: WaveletPosterior, wanted: bool | None) -> WaveletPosterior:
+def _undersmoothed(posterior: Wavelets, wanted: bool | None) -> Wavelets:
     denser = None if wanted is False else posterior.undersmoothed()
     if wanted and denser is None:
         raise ValueError("undersmooth needs an exact posterior. Run the chains under SemiDense.")
     return posterior if denser is None else denser
 
 
-def _num_points(posterior: WaveletPosterior) -> int:
+def _num_points(posterior: Wavelets) -> int:
     return len(posterior.data.at_points(posterior.data.y))
 
 

@@ -13,9 +13,9 @@ from jaxcart.arrays import AnyArray
 from jaxcart.bands import draws
 from jaxcart.bands.band import Band, Promise
 from jaxcart.bands.derived import values_at_points
+from jaxcart.bands.sources import Wavelets
 from jaxcart.bands.sup_norm import adaptive_band
 from jaxcart.checks import require
-from jaxcart.posteriors.wavelet import WaveletPosterior
 from jaxcart.trees import heap
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class MultiscaleSet(eqx.Module):
     level: Any
     name: str = eqx.field(static=True)
     node_weights: Float[Array, " nodes"]
-    posterior: WaveletPosterior
+    posterior: Wavelets
     rng_key: PRNGKeyArray | None
     num_samples: int = eqx.field(static=True)
 
@@ -90,7 +90,7 @@ class MultiscaleSet(eqx.Module):
 
 
 def multiscale_ball(
-    posterior: WaveletPosterior,
+    posterior: Wavelets,
     level: float,
     *,
     center: Center = "data",
@@ -122,7 +122,7 @@ def multiscale_ball(
 
 
 def intersection(
-    posterior: WaveletPosterior,
+    posterior: Wavelets,
     level: float,
     *,
     center: Center = "data",

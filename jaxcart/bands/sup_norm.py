@@ -8,13 +8,12 @@ from jaxtyping import PRNGKeyArray
 
 from jaxcart.bands import draws
 from jaxcart.bands.band import Band, Promise
+from jaxcart.bands.sources import Draws, Wavelets
 from jaxcart.checks import require_positive
-from jaxcart.posteriors.posterior import Posterior
-from jaxcart.posteriors.wavelet import WaveletPosterior
 
 
 def sup_norm_band(
-    posterior: Posterior,
+    posterior: Draws,
     level: float,
     *,
     rng_key: PRNGKeyArray | None = None,
@@ -24,15 +23,12 @@ def sup_norm_band(
 
     Its centre is the median-tree estimate where there is one, and otherwise the mean.
     """
-    if isinstance(posterior, WaveletPosterior):
-        center = posterior.median_tree_estimate()
-    else:
-        center = posterior.mean()
+    center = posterior.estimate()
     return _credible(posterior, level, center, 1.0, "L∞ credible band", rng_key, num_samples)
 
 
 def studentised_band(
-    posterior: Posterior,
+    posterior: Draws,
     level: float,
     *,
     rng_key: PRNGKeyArray | None = None,
@@ -43,7 +39,7 @@ def studentised_band(
     return _credible(posterior, level, mean, sd, "studentised credible band", rng_key, num_samples)
 
 
-def adaptive_band(posterior: WaveletPosterior, level: float, *, inflation: Any = None) -> Band:
+def adaptive_band(posterior: Wavelets, level: float, *, inflation: Any = None) -> Band:
     """The band (32), (71) around the median-tree estimate. It has no level, and ignores it.
 
     ``inflation`` is the paper's v_n, and is (log n)^0.501 unless given.
@@ -58,7 +54,7 @@ def adaptive_band(posterior: WaveletPosterior, level: float, *, inflation: Any =
 
 
 def _credible(
-    posterior: Posterior,
+    posterior: Draws,
     level: float,
     center: Any,
     scale: Any,

@@ -14,23 +14,8 @@ from jaxcart.checks import require
 from jaxcart.data.alignment import require_aligned
 from jaxcart.data.columns import Column, factorize, read_covariates, read_numbers
 from jaxcart.data.containers import unwrap
-from jaxcart.data.units import location_and_scale
 
 MOST_ROWS = 2**23
-
-
-@dataclasses.dataclass(frozen=True)
-class Units:
-    """Maps y to the standard units that models work in, and results back."""
-
-    loc: float = 0.0
-    scale: float = 1.0
-
-    def standardize(self, y: np.ndarray) -> np.ndarray:
-        return (y - self.loc) / self.scale
-
-    def restore(self, f: Any) -> np.ndarray:
-        return self.loc + self.scale * np.asarray(f, dtype=np.float64)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +43,18 @@ class Observations:
         return self.weights > 0
 
     @property
+    def rates(self) -> Float[np.ndarray, " rows"]:
+        """y for a unit of exposure, or for one trial: what f is the mean of."""
+        size = self.trials if self.exposure is None else self.exposure
+        return self.y if size is None else self.y / np.where(self.observed, size, 1)
+
+    @property
+    def rate_name(self) -> str | None:
+        if self.trials is not None:
+            return f"{self.y_name or 'y'} / trials"
+        return self.y_name if self.exposure is None else f"{self.y_name or 'y'} / exposure"
+
+    @property
     def num_missing(self) -> int:
         """The number of rows that came without a y."""
         return int(np.isnan(self.y if self.given_y is None else self.given_y).sum())
@@ -66,13 +63,6 @@ class Observations:
     def num_weightless(self) -> int:
         """The number of rows that came with a y, but have weight 0."""
         return int((~self.observed).sum()) - self.num_missing
-
-    def standard_units(self) -> Units:
-        """Units in which y has weighted mean 0 and sd 1, or less if the stated noise is larger."""
-        _require_resolvable(self.y)
-        loc, sd = location_and_scale(self.y[self.observed], self.weights[self.observed])
-        # A constant y has no scale of its own, so its size stands in.
-        return Units(float(loc), float(max(sd, self.noise_scale or 0) or abs(loc) or 1))
 
 
 def read_table(x: Any, y: Any, **per_row: Any) -> Observations:
@@ -208,7 +198,7 @@ def _group_codes(groups: Any, observed: Bool[np.ndarray, "*rows"]) -> Int[np.nda
     return codes
 
 
-def _require_resolvable(y: np.ndarray) -> None:
+def require_resolvable(y: np.ndarray) -> None:
     """Refuse a value so far out that the variation of all the others would be lost in rounding."""
     sample = y[:: 1 + len(y) // 4096]
     sample = np.sort(sample[~np.isnan(sample)])

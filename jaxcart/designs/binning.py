@@ -2,26 +2,15 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from jaxcart.data.columns import Column
 from jaxcart.trees.rules import NUM_BINS, NUM_CUTS, RuleSpace
 
 MOST_COLUMNS = 1024
 MOST_CATEGORIES = NUM_BINS
-
-
-class Variable(Protocol):
-    """A column as the host has read it. An ordered one has no categories."""
-
-    @property
-    def values(self) -> np.ndarray: ...
-    @property
-    def name(self) -> str | None: ...
-    @property
-    def categories(self) -> tuple[Any, ...]: ...
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,7 +21,7 @@ class Binning:
     num_categories: tuple[int, ...]  # 0 for an ordered variable
 
     @classmethod
-    def of(cls, columns: Sequence[Variable]) -> "Binning":
+    def of(cls, columns: Sequence[Column]) -> "Binning":
         """Cuts evenly spaced in the rank of each column's distinct values.
 
         A column with few values has several cuts in each gap, so predictions in a gap average over
@@ -50,12 +39,12 @@ class Binning:
     def space(self) -> RuleSpace:
         return RuleSpace.of(self.num_categories)
 
-    def bins(self, columns: Sequence[Variable]) -> UInt8[np.ndarray, "rows variables"]:
+    def bins(self, columns: Sequence[Column]) -> UInt8[np.ndarray, "rows variables"]:
         pairs = zip(self.cuts, columns, strict=True)
         return np.stack([cuts.searchsorted(c.values).astype(np.uint8) for cuts, c in pairs], -1)
 
 
-def _cuts(column: Variable) -> Float[np.ndarray, " cuts"]:
+def _cuts(column: Column) -> Float[np.ndarray, " cuts"]:
     if len(column.categories) > MOST_CATEGORIES:
         raise ValueError(
             f"x[{column.name!r}] has {len(column.categories):,} categories, and the limit is "

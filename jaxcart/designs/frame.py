@@ -1,19 +1,20 @@
 """The bins of a lattice in the caller's coordinates. All of this runs on the host."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxcart.designs.points import Points, pixels_per_bin
+from jaxcart.designs.design import NUM_NEIGHBOURS
+from jaxcart.designs.points import Points
 
-Sites = Float[np.ndarray, "d sites"]
+Coordinates = Float[np.ndarray, "d points"]
 
 _MOST_SCATTERED_BINS = 2**18
-_NUM_NEIGHBOURS = 8
-_OWN_BIN_SHARE = 0.7  # sites in clusters or along a curve need a finer lattice to reach this
+_OWN_BIN_SHARE = 0.7  # points in clusters or along a curve need a finer lattice to reach this
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,17 +29,17 @@ class Frame:
         return cls(tuple(np.append(s, size) - 0.5 for s, size in zip(starts, shape, strict=True)))
 
     @classmethod
-    def of_sites(cls, x: Sites, max_depth: int | None) -> "Frame":
-        """Bins hold equal numbers of an axis's distinct values, and most sites get their own."""
-        sites = np.unique(x, axis=1)
-        (ndim, num_sites), distinct = sites.shape, [np.unique(along) for along in sites]
+    def of_points(cls, x: Coordinates, max_depth: int | None) -> "Frame":
+        """Bins hold equal numbers of an axis's distinct values, and most points get their own."""
+        points = np.unique(x, axis=1)
+        (ndim, num_points), distinct = points.shape, [np.unique(along) for along in points]
         deepest = int(np.log2(_MOST_SCATTERED_BINS)) // ndim
         deepest = deepest if max_depth is None else min(deepest, max_depth)
-        first = max(int(np.ceil(np.log2(4 * num_sites) / ndim)), 8 // ndim)
+        first = max(int(np.ceil(np.log2(4 * num_points) / ndim)), 8 // ndim)
         for depth in range(min(first, deepest), deepest + 1):
             frame = cls(tuple(_quantile_edges(values, 2**depth) for values in distinct))
-            occupied = np.unique(np.ravel_multi_index(frame.places(sites), frame.bins))
-            if len(occupied) >= _OWN_BIN_SHARE * num_sites:
+            occupied = np.unique(np.ravel_multi_index(frame.places(points), frame.bins))
+            if len(occupied) >= _OWN_BIN_SHARE * num_points:
                 break
         return frame
 
@@ -51,31 +52,41 @@ class Frame:
         pairs = zip(x, self.edges, strict=True)
         return [np.clip((v - e[len(e) // 2]) / (e[-1] - e[0]), -1e6, 1e6) for v, e in pairs]
 
-    def places(self, x: Sites) -> list[Int[np.ndarray, " sites"]]:
+    def places(self, x: Iterable[np.ndarray]) -> list[Int[np.ndarray, " points"]]:
         return [np.searchsorted(e[1:-1], v) for v, e in zip(x, self.edges, strict=True)]
 
-    def points(self, x: Sites, doubt: Float[np.ndarray, " sites"] | None = None) -> Points:
+    def points(self, x: Coordinates, doubt: Float[np.ndarray, " points"] | None = None) -> Points:
         doubt = np.zeros(x.shape[1]) if doubt is None else doubt
         bins = np.ravel_multi_index(self.places(x), self.bins).astype(np.int32)
         edges, coordinates = tuple(self.scaled(self.edges)), np.stack(self.scaled(list(x)))
         return Points(*jax.device_put((edges, coordinates, bins, doubt)), shape=bins.shape)  # type: ignore[misc]
 
-    def nearest(self, x: Sites, size: int) -> Int[np.ndarray, "k size"]:
-        """The sites nearest to each, itself among them, as in ``Points``. The rest is padding."""
+    def pixels(self, shape: tuple[int, ...]) -> Points:
+        """``points`` for all entries of an array. Under ``jit`` they leave no large constant."""
+        axes = [np.arange(size, dtype=float) for size in shape]
+        coordinates, places = (
+            [axis.ravel() for axis in jnp.meshgrid(*map(jnp.asarray, each), indexing="ij")]
+            for each in (self.scaled(axes), self.places(axes))
+        )
+        bins = jnp.ravel_multi_index(places, self.bins, mode="clip").astype(jnp.int32)
+        edges = tuple(map(jnp.asarray, self.scaled(self.edges)))
+        return Points(edges, jnp.stack(coordinates), bins, jnp.zeros(len(bins)), bins.shape)
+
+    def nearest(self, x: Coordinates) -> Int[np.ndarray, "neighbours points"]:
+        """The points nearest to each, itself among them. One that has too few repeats itself."""
         from scipy.spatial import KDTree
 
-        # Bins, not units of x, so that one far site does not squash an axis.
+        # Bins, not units of x, so that one far point does not squash an axis.
         pairs = zip(x, self.edges, strict=True)
-        sites = np.stack([np.interp(v, e, np.linspace(0, 1, len(e))) for v, e in pairs], axis=1)
-        found = np.tile(np.arange(size, dtype=np.int32), (_NUM_NEIGHBOURS + 1, 1))
-        count = min(len(found), len(sites))
-        found[:count, : len(sites)] = KDTree(sites).query(sites, range(1, count + 1))[1].T
+        points = np.stack([np.interp(v, e, np.linspace(0, 1, len(e))) for v, e in pairs], axis=1)
+        found = np.tile(np.arange(len(points), dtype=np.int32), (NUM_NEIGHBOURS + 1, 1))
+        count = min(len(found), len(points))
+        found[:count] = KDTree(points).query(points, range(1, count + 1))[1].T
         return found
 
-    def neighbours_together(self, x: Sites) -> Int[np.ndarray, " sites"]:
-        """An order that runs along narrow strips of the last axis."""
-        strips = [place // 2 for place in self.places(x)[:-1]]
-        return np.lexsort([x[0], x[-1], *strips])
+
+def pixels_per_bin(size: int, max_depth: int | None) -> int:
+    return 1 if max_depth is None else 2 ** max((size - 1).bit_length() - max_depth, 0)
 
 
 def _quantile_edges(values: Float[np.ndarray, " distinct"], most_bins: int) -> np.ndarray:

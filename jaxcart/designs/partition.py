@@ -84,7 +84,7 @@ class Partition:
 
     @functools.cached_property
     def _identity(self) -> tuple[Any, ...]:
-        return tuple((c.values.tobytes(), c.name, c.kind, c.categories) for c in self.columns)
+        return tuple((c.values.tobytes(), *dataclasses.astuple(c)[1:]) for c in self.columns)
 
     def __hash__(self) -> int:
         return hash(self._identity)

@@ -44,6 +44,11 @@ class Sites(eqx.Module):
         """The number of sites that are not padding."""
         return jnp.count_nonzero(self.widths)
 
+    @property
+    def gaps(self) -> Float[Array, " capacity"]:
+        """From the point before to each point."""
+        return jnp.asarray(self.widths * (1 + self.position))
+
     def distance(self, first: Int[Array, "..."], site: Int[Array, "..."]) -> Float[Array, "..."]:
         """From the left end of site ``first`` to the point of ``site``."""
         coarse, fine = self.starts

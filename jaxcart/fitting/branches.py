@@ -118,6 +118,8 @@ def _among(column: Column, codes: np.ndarray) -> str:
 
 def _at_most(column: Column, below: float, above: float) -> str:
     """A short threshold that separates the two values."""
+    if column.kind == "ordered":
+        return f"≤ {column.labels[int(below)]}"
     if column.kind == "dates":
         moment = dataclasses.replace(column, values=np.array(below)).shown
         return f"≤ {np.datetime_as_string(moment, unit='auto')}"

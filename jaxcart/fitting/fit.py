@@ -1,23 +1,25 @@
-"""``fit`` and ``fit_grid``: read the data, and choose the model that suits them.
+"""``fit`` and ``fit_grid``: read the data, choose the model that suits them, and solve."""
 
-The other kinds of fit are imported on first use, so that a curve does not wait for them.
-"""
-
-import dataclasses
+import functools
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxcart.data.observations import Observations, read_grid, read_table
-from jaxcart.fitting.curve import fit_curve
-from jaxcart.fitting.result import Fit
-from jaxcart.models.curve import CurveModel
-from jaxcart.models.dispatch import Model
-from jaxcart.models.smoother import CurveCART
+from jaxcart.checks import require
+from jaxcart.data.observations import Observations, read_grid, read_table, require_resolvable
+from jaxcart.engine.solve import Problem, solve
+from jaxcart.fitting.fitted import Fit
+from jaxcart.fitting.jump_fit import JumpFit
+from jaxcart.fitting.table_fit import TableFit
+from jaxcart.likelihoods.likelihood import Likelihood
+from jaxcart.likelihoods.names import read_likelihood, read_size
+from jaxcart.models.choice import read_model
+from jaxcart.models.nondyadic.cart import NonDyadicCART
+from jaxcart.models.table.cart import TableCART
 
-_DEFAULT_CURVE = CurveCART()
+_RESULTS = {TableCART: TableFit, NonDyadicCART: JumpFit}
 
 
 def fit(
@@ -26,24 +28,35 @@ def fit(
     *,
     noise_scale: Any = None,
     weights: Any = None,
-    likelihood: str = "gaussian",
+    likelihood: str | Likelihood = "gaussian",
+    exposure: Any = None,
+    trials: Any = None,
+    groups: Any = None,
+    correlation: float | None = None,
     model: Any = None,
     max_depth: int | None = None,
     rng_key: PRNGKeyArray | None = None,
 ) -> Fit:
-    """Estimate f from y = f(x) + noise.
+    """Estimate f(x), the mean of y.
 
     One covariate gets ``CurveCART``, two or three numeric ones get ``SurfaceCART``, and anything
     more or categorical gets ``TableCART``.
 
     Args:
-        x: Shape (n,) or (n, d): arrays, lists, pandas objects or dates, in any order, with ties.
+        x: Shape (n,) or (n, d): arrays, lists, columns, data frames or a dict of columns. It may
+            hold dates, in any order, with ties.
         y: Shape (n,). A NaN is a missing value, and its row still gets a prediction.
         noise_scale: The sd of Gaussian noise at weight 1, as one number or one for each row.
             By default it is estimated.
-        weights: Relative precisions. A row of weight 2 counts as two rows. If the noise is
+        weights: Relative precisions. A row of weight 2 counts as two rows. If the noise scale is
             estimated, only their ratios matter.
-        likelihood: "gaussian", or for one covariate "poisson" or "bernoulli".
+        likelihood: "gaussian", "poisson", "binomial", "bernoulli", or a ``Likelihood``.
+        exposure: For Poisson counts, the time or size that each was counted over. f is the rate
+            for one unit.
+        trials: For binomial counts, the number of trials. f is the probability of success.
+        groups: A label for each row. Rows of one group share noise, in level and in slope.
+        correlation: That of the noise at neighbouring values of x. By default it is estimated
+            where the rows form a series or an image.
         model: A model to use instead of the default, such as ``DyadicCART()``.
         max_depth: A limit on the depth of the trees.
         rng_key: The key for a model that runs chains. The default is fixed.
@@ -51,8 +64,16 @@ def fit(
     Returns:
         A fit with ``mean``, ``sd``, ``sample`` and ``band``, in the caller's order and units.
     """
-    data = read_table(x, y, weights=weights, noise_scale=noise_scale)
-    return _fit(data, likelihood, model, max_depth, rng_key, on_grid=False)
+    data = read_table(
+        x,
+        y,
+        weights=weights,
+        noise_scale=noise_scale,
+        exposure=exposure,
+        trials=trials,
+        groups=groups,
+    )
+    return _fit(data, None, likelihood, correlation, model, max_depth, rng_key)
 
 
 def fit_grid(
@@ -60,7 +81,11 @@ def fit_grid(
     *,
     noise_scale: Any = None,
     weights: Any = None,
-    likelihood: str = "gaussian",
+    likelihood: str | Likelihood = "gaussian",
+    exposure: Any = None,
+    trials: Any = None,
+    groups: Any = None,
+    correlation: float | None = None,
     model: Any = None,
     max_depth: int | None = None,
     rng_key: PRNGKeyArray | None = None,
@@ -69,81 +94,76 @@ def fit_grid(
 
     A new point ``x`` is an index into y, counted from 0, and may be fractional.
     """
-    data = read_grid(y, weights=weights, noise_scale=noise_scale)
-    return _fit(data, likelihood, model, max_depth, rng_key, on_grid=True)
-
-
-def default_model(num_covariates: int, *, on_grid: bool, numeric: bool = True) -> Any:
-    """The model that suits these covariates."""
-    if num_covariates == 1:
-        return _DEFAULT_CURVE
-    from jaxcart.models.surface import SurfaceCART
-    from jaxcart.models.table.cart import TableCART
-
-    return SurfaceCART() if on_grid or (numeric and num_covariates <= 3) else TableCART()
+    data = read_grid(
+        y, weights=weights, noise_scale=noise_scale, exposure=exposure, trials=trials, groups=groups
+    )
+    return _fit(data, data.shape, likelihood, correlation, model, max_depth, rng_key)
 
 
 def _fit(
     data: Observations,
-    likelihood: str,
+    image_shape: tuple[int, ...] | None,
+    likelihood: Any,
+    correlation: float | None,
     model: Any,
     max_depth: int | None,
     rng_key: PRNGKeyArray | None,
-    on_grid: bool,
 ) -> Fit:
-    if max_depth is not None and not (isinstance(max_depth, int | np.integer) and max_depth >= 0):
-        raise ValueError(f"max_depth must be a whole number, or None. Got {max_depth!r}.")
-    if likelihood != "gaussian":
-        model = _count_model(data, likelihood, model)
-    num_covariates = len(data.covariates)
-    if model is None:
-        numeric = not any(column.categories for column in data.covariates)
-        model = default_model(num_covariates, on_grid=on_grid, numeric=numeric)
-    if isinstance(model, CurveModel) and num_covariates == 1:
-        return fit_curve(data, _limited(model, max_depth))
+    likelihood = read_likelihood(likelihood)
+    model = read_model(model, data.covariates, image_shape).limited(max_depth)
+    size = read_size(likelihood, exposure=data.exposure, trials=data.trials)
+    likelihood.check(
+        data.y.reshape(data.shape), np.reshape(size, data.shape) if np.ndim(size) else size
+    )
+    if data.noise_scale is not None and not likelihood.is_linear:
+        raise ValueError("noise_scale= needs the Gaussian likelihood. Leave it out.")
+    if correlation is not None:
+        message = "correlation must be one number between -1 and 1, or None to estimate it."
+        require(correlation, lambda v: v.ndim == 0 and abs(v) < 1, message)
+        correlation = float(correlation)
 
-    from jaxcart.fitting.jumps import fit_jumps
-    from jaxcart.fitting.surface import fit_surface
-    from jaxcart.fitting.table import fit_table
-    from jaxcart.models.lattice import LatticeModel
-    from jaxcart.models.nondyadic.cart import NonDyadicCART
-    from jaxcart.models.table.cart import TableCART
+    weights = data.weights
+    if likelihood.is_linear and model.standardizes:
+        require_resolvable(data.y)
+    if data.noise_scale is None and not likelihood.least_dispersion:
+        _require_rows(data, model.fewest_rows)
+        weights = _without_copies(data, model.fewest_rows) if image_shape is None else weights
+    observed = weights > 0
+    layout = model.layout(data.covariates, observed, image_shape)
+    if correlation and not layout.design.is_ordered:
+        raise ValueError("The rows of a table have no neighbours. Give groups=, not correlation=.")
 
-    rng_key = jax.random.key(0) if rng_key is None else rng_key
-    if isinstance(model, LatticeModel):
-        return fit_surface(data, model=model, max_depth=max_depth, on_grid=on_grid)
-    if isinstance(model, TableCART):
-        return fit_table(data, model=model, max_depth=max_depth, rng_key=rng_key)
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a jaxcart model, such as DyadicCART(). Got {model!r}.")
-    if num_covariates > 1:
+    y = np.where(observed, data.y, 0)
+    problem = Problem(y, weights, size, data.noise_scale, correlation, data.groups)
+    solution = solve(
+        model, layout, likelihood, problem, _first_key() if rng_key is None else rng_key
+    )
+    return _RESULTS.get(type(model), Fit)(data, model, likelihood, layout, solution)
+
+
+@functools.cache
+def _first_key() -> PRNGKeyArray:
+    with jax.ensure_compile_time_eval():
+        return jax.random.key(0)
+
+
+def _require_rows(data: Observations, fewest: int) -> None:
+    if (count := data.observed.sum()) < fewest:
         raise ValueError(
-            f"{type(model).__name__} takes one covariate, and x has {num_covariates}. "
-            "Leave out model= to get one that suits."
+            f"y has {count} observed value(s), and estimating the noise takes at least {fewest}. "
+            "Give more data, or give noise_scale=."
         )
-    if isinstance(model, NonDyadicCART):
-        return fit_jumps(data, model=model, max_depth=max_depth)
-    return fit_curve(data, _limited(model, max_depth), rng_key)
 
 
-def _count_model(data: Observations, likelihood: str, model: Any) -> Model:
-    from jaxcart.models.counts import LIKELIHOODS
-
-    if likelihood not in LIKELIHOODS:
-        choices = ", ".join(map(repr, ["gaussian", *LIKELIHOODS]))
-        raise ValueError(f"likelihood must be one of {choices}. Got {likelihood!r}.")
-    if len(data.covariates) > 1 or model is not None or data.noise_scale is not None:
-        raise ValueError(
-            f"likelihood={likelihood!r} takes one covariate, and neither model= nor noise_scale=. "
-            "For anything more, use sample_tree in a NumPyro model."
-        )
-    LIKELIHOODS[likelihood].check(data.y)
-    return LIKELIHOODS[likelihood]
-
-
-def _limited(model: Model, max_depth: int | None) -> Model:
-    if max_depth is None:
-        return model
-    if "max_depth" not in {field.name for field in dataclasses.fields(model)}:
-        raise ValueError(f"{type(model).__name__} has no max_depth. Set it on the model it wraps.")
-    return dataclasses.replace(model, max_depth=int(max_depth))  # type: ignore[call-arg]
+def _without_copies(data: Observations, fewest: int) -> np.ndarray:
+    """Tied rows that never differ are copies, not a sign of no noise. One takes their weight."""
+    first = data.covariates[0].values
+    if (first[1:] > first[:-1]).all():
+        return data.weights
+    rows = np.flatnonzero(data.observed)
+    rows = rows[np.lexsort([column.values[rows] for column in data.covariates])]
+    is_new = np.any([np.diff(c.values[rows], prepend=np.nan) != 0 for c in data.covariates], axis=0)
+    keeper = rows[is_new][is_new.cumsum() - 1]
+    if is_new.sum() < fewest or (data.y[rows] != data.y[keeper]).any():
+        return data.weights
+    return np.bincount(keeper, data.weights[rows], len(data.y))

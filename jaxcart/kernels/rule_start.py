@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxcart.data.working import ratio
 from jaxcart.kernels.rule_moves import RuleState
-from jaxcart.kernels.rule_target import RuleTarget, group_sums, weighted_mean
+from jaxcart.kernels.rule_target import RuleTarget, group_sums
 from jaxcart.trees import heap
 from jaxcart.trees.rules import SUBSET, VARIABLE, Rules
 
@@ -49,8 +50,8 @@ def _contrasts(children: Int[Array, " rows"], target: RuleTarget) -> Float[Array
     weight, size = target.precision, 2 * len(target.log_split)
     precision, total = group_sums(children, size, weight, weight * target.y)
     left, right = heap.siblings(precision)
-    difference = jnp.subtract(*heap.siblings(weighted_mean(total, precision)))
-    return left * weighted_mean(right, left + right) * difference**2
+    difference = jnp.subtract(*heap.siblings(ratio(total, precision)))
+    return left * ratio(right, left + right) * difference**2
 
 
 def _high_categories(rules: Rules, nodes: Int[Array, " rows"], target: RuleTarget) -> Array:
@@ -59,5 +60,5 @@ def _high_categories(rules: Rules, nodes: Int[Array, " rows"], target: RuleTarge
     values = target.bins[jnp.arange(len(nodes)), rules[nodes, VARIABLE]].astype(jnp.int32)
     sums = group_sums(nodes * width + values % width, len(rules) * width, weight, weight * target.y)
     precision, total = (column.reshape(-1, width) for column in sums)
-    mean = weighted_mean(total.sum(axis=1), precision.sum(axis=1))
+    mean = ratio(total.sum(axis=1), precision.sum(axis=1))
     return target.space.pack(total > precision * mean[:, None])

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxcart.bases.weighted_haar import cell_statistics
+from jaxcart.data.working import ratio
 from jaxcart.trees import heap
 from jaxcart.trees.rules import IN_RANGE, Bins, RuleSpace, lookup
 from jaxcart.trees.sum_product import sum_node
@@ -23,11 +24,6 @@ def group_sums(
     zeros = jnp.zeros((size, 2), values.dtype)
     sums = zeros.at[groups].add(values, **IN_RANGE)
     return sums[:, 0], sums[:, 1]
-
-
-def weighted_mean(total: Array, precision: Array) -> Array:
-    """``total / precision``, and 0 where there are no data."""
-    return total / jnp.where(precision > 0, precision, 1)
 
 
 def height_posterior(precision: Nodes, mean: Nodes, variance: Array) -> tuple[Nodes, Nodes]:
@@ -117,10 +113,10 @@ class RuleTarget(eqx.Module):
 
         residual = self.y - lookup(centre, cells)
         precision, total = group_sums(cells, size, weight, weight * residual)
-        centre += weighted_mean(total, precision)
+        centre += ratio(total, precision)
 
         residual = self.y - lookup(centre, cells)
         excess = weight * residual**2 - (weight > 0)
         drift, misfit = group_sums(cells, size, weight * residual, excess)
-        correction = weighted_mean(drift, precision)
+        correction = ratio(drift, precision)
         return precision, centre + correction, misfit - drift * correction

@@ -21,6 +21,9 @@ class VariancePosterior(LeafPosterior):
         spread = 2 / jnp.maximum(self.freedom, 2)
         return (self.mean_square * (1 + spread),), (self.mean_square**2 * spread,)
 
+    def usage(self) -> tuple[PerCell, ...]:
+        return ((self.freedom > 0).astype(self.freedom.dtype),)
+
     def sample(self, rng_key: PRNGKeyArray) -> Polynomial:
         freedom = jnp.maximum(self.freedom, 2)
         return (self.mean_square * freedom / jax.random.chisquare(rng_key, freedom),)
@@ -32,6 +35,10 @@ class VarianceLeaf(Leaf):
     The prior has no centre, so a quiet stretch is not pulled toward a loud one. The evidence is
     by Laplace's method.
     """
+
+    @property
+    def num_kinds(self) -> int:
+        return 1
 
     def summarize(
         self,

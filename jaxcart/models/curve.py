@@ -1,119 +1,58 @@
-"""Observations of a curve in fixed shapes, and the kind of model that takes them as they are."""
+"""The default model of a curve, and what all models of one covariate share."""
 
-import abc
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxcart.arrays import AnyArray
-from jaxcart.bands.band import Band
-from jaxcart.checks import require, require_positive
-from jaxcart.designs.sites import Sites
+from jaxcart.bands.band import Promise
+from jaxcart.checks import require_positive
+from jaxcart.data.columns import Column
+from jaxcart.data.working import WorkingData
+from jaxcart.designs.design import Layout
+from jaxcart.designs.line import Line, line_layout
+from jaxcart.engine.bound import Bound
+from jaxcart.engine.model import Model
+from jaxcart.leaves.leaf import Leaf
+from jaxcart.leaves.polynomial import PolynomialLeaf
+from jaxcart.pools.blend import Blend
+from jaxcart.pools.pooled_trees import PooledPosterior, PooledTrees, require_pool, split_log_odds
 from jaxcart.posteriors.posterior import Posterior
 
-_SMALLEST_CAPACITY = 64
+_LEAST_DEGREE_WEIGHT = 0.004  # a degree that went unused can still be called on
+_LEAST_GRIDS = 16  # fewer hide the bias that the band relies on seeing
 
 
-def capacity_for(size: int) -> int:
-    """Sizes are padded to a power of two, so that nearby sizes share one compilation."""
-    return max(1 << (size - 1).bit_length(), _SMALLEST_CAPACITY)
+class LineModel(Model):
+    """A model of one covariate."""
 
-
-class CurveData(eqx.Module):
-    """Rows sorted by x, each at one of the sites. Padding rows have weight 0."""
-
-    y: Float[AnyArray, " rows"]
-    weights: Float[AnyArray, " rows"]
-    site: Int[AnyArray, " rows"] | None  # None: there are no ties, and row i is at site i
-    sites: Sites
-
-    @classmethod
-    def on_grid(
-        cls, y: Float[ArrayLike, " n"], weights: Float[ArrayLike, " n"] | None = None
-    ) -> "CurveData":
-        """Evenly spaced rows, which may be traced."""
-        y = jnp.asarray(y, float)
-        weights = jnp.ones_like(y) if weights is None else jnp.asarray(weights, float)
-        return arrange(np.arange(len(y), dtype=float)).fill(y, weights)
-
-    def site_totals(self, values: Shaped[AnyArray, " rows"]) -> Shaped[Array, " sites"]:
-        if self.site is None:
-            return jnp.asarray(values)
-        return jax.ops.segment_sum(values, self.site, self.sites.capacity, indices_are_sorted=True)
-
-    def site_means(
-        self, weights: Float[AnyArray, " rows"]
-    ) -> tuple[Float[Array, " sites"], Float[Array, " sites"]]:
-        """The weighted mean of y at each site, and its total weight."""
-        if self.site is None:
-            return jnp.asarray(self.y), jnp.asarray(weights)
-        total = self.site_totals(weights)
-        shares = weights / self.at_rows(jnp.where(total > 0, total, 1))
-        rough = self.site_totals(shares * self.y)
-        # A second sum repairs what float32 loses over thousands of tied rows.
-        return rough + self.site_totals(shares * (self.y - self.at_rows(rough))), total
-
-    def at_rows(self, values: Float[Array, " sites"]) -> Float[Array, " rows"]:
-        return values if self.site is None else values[self.site]
-
-
-class Layout(NamedTuple):
-    """How rows at given x map to sorted rows and sites. It depends on x alone."""
-
-    x: Float[AnyArray, " sites"]  # sorted and distinct
-    site_of_row: Int[np.ndarray, " rows"]  # in the caller's order
-    order: Int[np.ndarray, " rows"] | slice
+    def layout(
+        self, columns: Sequence[Column], observed: np.ndarray, image_shape: tuple[int, ...] | None
+    ) -> Layout:
+        if len(columns) > 1:
+            raise ValueError(
+                f"{type(self).__name__} takes one covariate, and x has {len(columns)}. "
+                "Leave out model= to get one that suits."
+            )
+        return line_layout(columns[0].values, observed)
 
     @property
-    def has_ties(self) -> bool:
-        return len(self.x) < len(self.site_of_row)
-
-    def fill(self, y: Float[AnyArray, " rows"], weights: Float[AnyArray, " rows"]) -> CurveData:
-        """Sort and pad the caller's rows: on the host for NumPy arrays, traced for JAX's."""
-        xp, padding = y.__array_namespace__(), capacity_for(len(y)) - len(y)
-        y, weights = (xp.concat([v[self.order], xp.zeros(padding)]) for v in (y, weights))
-        site = np.pad(self.site_of_row[self.order], (0, padding), "edge") if self.has_ties else None
-        return CurveData(y, weights, site, Sites.at(self.x, capacity_for(len(self.x))))
+    def pilot(self) -> Model:
+        return CurveCART()
 
 
-def arrange(x: Float[np.ndarray, " rows"]) -> Layout:
-    if (x[1:] > x[:-1]).all():
-        return Layout(x, np.arange(len(x)), slice(None))
-    order = np.argsort(x, kind="stable")
-    is_new = np.diff(x[order], prepend=-np.inf) > 0
-    site_of_row = np.empty(len(x), int)
-    site_of_row[order] = np.cumsum(is_new) - 1
-    return Layout(x[order][is_new], site_of_row, order)
+class PooledModel(LineModel):
+    """Trees on shifted grids, which see x itself and not only its order."""
 
+    split_probability: eqx.AbstractVar[float]
+    num_grids: eqx.AbstractVar[int]
+    max_depth: eqx.AbstractVar[int]
 
-class Selection(Posterior):
-    """A posterior over padded sites, read at the given ones."""
-
-    whole: Posterior
-    index: Int[AnyArray, " points"]
-
-    def mean(self) -> Float[Array, " points"]:
-        return self.whole.mean()[self.index]
-
-    def sd(self) -> Float[Array, " points"]:
-        return self.whole.sd()[self.index]
-
-    def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples points"]:
-        return self.whole.sample(rng_key, num_samples)[:, self.index]
-
-    def default_band(self, level: float) -> Band | None:
-        if (band := self.whole.default_band(level)) is None:
-            return None
-        lower, center, upper = (edge[self.index] for edge in (band.lower, band.center, band.upper))
-        return Band(lower, center, upper, level, band.name, band.promise)
-
-
-class CurveModel(eqx.Module):
-    """A model of a curve that sees x itself, not only its order."""
+    def __check_init__(self) -> None:
+        require_pool(self.split_probability, self.num_grids)
 
     def posterior(
         self,
@@ -125,20 +64,61 @@ class CurveModel(eqx.Module):
         """The posterior for evenly spaced y. It is pure under ``jit`` and ``vmap``."""
         if np.ndim(y) != 1:
             raise ValueError(f"y must have shape (n,). Got {np.shape(y)}: vmap over a batch.")
-        require(y, np.isfinite, "y must be finite. For missing values, call fit_grid.")
-        if noise_scale is not None:
-            require_positive(noise_scale, "noise_scale")
-        whole = condition(self, CurveData.on_grid(y, weights), noise_scale)
-        return Selection(whole, np.arange(np.shape(y)[0]))
+        return Bound.on_grid(self, np.shape(y)).posterior(y, noise_scale, weights=weights)
 
-    @abc.abstractmethod
-    def condition(self, data: CurveData, noise_scale: Float[ArrayLike, ""] | None) -> Posterior:
-        """The posterior at every site, padding included. It is pure under ``jit`` and ``vmap``."""
+    def pool(self, leaf: Leaf, design: Line, at_sites: WorkingData) -> PooledPosterior:
+        sites = design.sites
+        odds = split_log_odds(self.split_probability, self.max_depth, sites, self.num_grids)
+        return PooledPosterior.of(PooledTrees(leaf, *at_sites[:2], sites, odds, self.num_grids))
 
 
-@jax.jit
-def condition(
-    model: CurveModel, data: CurveData, noise_scale: Float[ArrayLike, ""] | None
-) -> Posterior:
-    """``model.condition``, compiled once for each capacity."""
-    return model.condition(data, noise_scale)
+class CurveCART(PooledModel):
+    """Polynomial trees on shifted grids, pooled. This is what ``fit`` uses for one covariate.
+
+    The prior weight of each degree is learnt along with the noise. Only the default settings have a
+    band that was measured to cover.
+
+    Args:
+        scales: The prior sd of a leaf's coefficient of each degree, relative to the sd of y.
+            Their number sets the highest degree.
+        split_probability: The prior probability that a cell splits.
+        num_grids: The number of shifted grids, a power of two. Below 16 there is no default band.
+        max_depth: Cells of 2^-max_depth of the sites, or fewer, do not split.
+    """
+
+    is_own_pilot: ClassVar[bool] = True
+
+    scales: tuple[float, ...] = (1.0, 0.5, 0.3, 0.2)
+    split_probability: float = 0.5
+    num_grids: int = eqx.field(default=16, static=True)
+    max_depth: int = 32
+    _promise: Promise = eqx.field(init=False, static=True, repr=False)
+
+    def __post_init__(self) -> None:
+        self._promise = self.promise_of_settings()
+        for scale in self.scales:
+            require_positive(scale, "scales")
+
+    @property
+    def pilot(self) -> Model:
+        return self
+
+    def condition(
+        self, design: Line, data: WorkingData, rng_key: PRNGKeyArray, previous: Blend | None
+    ) -> Blend:
+        y, precision = design.means(data.y, data.precision)
+        at_sites = data._replace(y=y, precision=precision)
+        leaf = PolynomialLeaf(jnp.asarray(self.scales), self._degree_weights(previous))
+        promise = self._promise if self.num_grids >= _LEAST_GRIDS else None
+        return Blend.of_curve(self.pool(leaf, design, at_sites), at_sites, 1.0, promise)
+
+    def _degree_weights(self, previous: Blend | None) -> Float[Array, " degrees"]:
+        """A step of EM from the pass before."""
+        equal = jnp.full(len(self.scales), 1 / len(self.scales))
+        if previous is None:
+            return equal
+        usage, old = previous.trees.moments.usage + 0.5, previous.trees.trees.leaf.degree_weights
+        # EM creeps, so the step from equal weights is taken two and a half times over.
+        shares = (usage / usage.sum()) ** jnp.where(jnp.ptp(old) == 0, 2.5, 1)
+        shares = shares / shares.sum() + _LEAST_DEGREE_WEIGHT
+        return shares / shares.sum()

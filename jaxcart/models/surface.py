@@ -1,105 +1,90 @@
-"""The default model in a few dimensions: planar leaves, chosen axes and pooled shifted grids."""
+"""The default model in a few dimensions, and what all models of boxes share."""
 
-import dataclasses
-import functools
+import abc
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from jaxcart.bands.band import Band, Promise
-from jaxcart.bands.pooled import multiplier
+from jaxcart.bands.band import Promise
 from jaxcart.checks import require
-from jaxcart.data.units import capped, location_and_scale
-from jaxcart.designs.points import PerPoint, Points
+from jaxcart.data.columns import Column
+from jaxcart.data.traced import require_depth
+from jaxcart.data.working import WorkingData
+from jaxcart.designs.design import Layout, capacity_for
+from jaxcart.designs.frame import Frame, pixels_per_bin
+from jaxcart.designs.mesh import Mesh, image_layout, scattered_layout
+from jaxcart.engine.bound import Bound
+from jaxcart.engine.model import Model
 from jaxcart.leaves.planar import PlanarLeaf
-from jaxcart.models.lattice import LatticeModel
-from jaxcart.models.surface_detail import Detail, faint_detail
-from jaxcart.models.surface_noise import LEAST_NOISE, fit_with_noise
-from jaxcart.models.surface_outliers import Surroundings, spike_variance
-from jaxcart.posteriors.boxes import BoxPosterior, BoxTrees
+from jaxcart.pools.blend import Blend
+from jaxcart.pools.boxes import BoxTrees
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.trees.graph import LevelPrior
 from jaxcart.trees.hyperparameter import as_leaf
 from jaxcart.trees.lattice import Lattice
 from jaxcart.trees.priors import GaltonWatson
 
+MOST_AXES = 5
+MOST_BOXES = 2**27
+
 # Scales are in units of the sd of y.
 _LEAF = PlanarLeaf(height_scale=1.0, rise_scales=(0.0, 0.3, 2.0))
-# The band allows for features too weak to show with this share of the typical variance of f.
-_ALLOWANCE = 0.5
 
 
-class SurfacePosterior(Posterior):
-    """The pooled trees' f plus its faint detail, in the units of the data."""
+class BoxModel(Model):
+    """Trees of dyadic boxes, summed out exactly, for an array or for scattered points."""
 
-    trees: BoxPosterior
-    detail: Detail
-    noise_variance: Float[Array, "*bins"]  # for a point of weight ``unit_weight``
-    unit_weight: Float[Array, ""]
-    noise_dof: Float[Array, ""]
-    leverage: Float[Array, ""]  # the mean variance of f over that of the noise
-    loc: Float[Array, ""]
-    scale: Float[Array, ""]
-    has_measured_band: bool = eqx.field(static=True)
+    fewest_rows: ClassVar[int] = 8
 
-    def at(self, points: Points) -> "SurfacePosterior":
-        """The same posterior at other points of the same lattice."""
-        return dataclasses.replace(self, trees=self.trees.at(points))
+    max_depth: eqx.AbstractVar[int | None]
 
-    @jax.jit
-    def mean(self) -> Float[Array, "*points"]:
-        mean = self.trees.moments()[0] + self.trees.points.read(self.detail.mean)
-        return self.loc + self._restore(mean)
+    def __check_init__(self) -> None:
+        require_depth(self.max_depth)
 
-    @jax.jit
-    def sd(self) -> Float[Array, "*points"]:
-        return self._restore(jnp.sqrt(self._variance()))
+    @abc.abstractmethod
+    def lattice(self, bins: tuple[int, ...]) -> Lattice:
+        """The boxes that the trees are made of."""
 
-    @jax.jit
-    def noise_scale(self) -> Float[Array, "*points"]:
-        """The sd of the noise in an observation of weight 1 at each point, given or estimated."""
-        variance = self.trees.points.read(self.noise_variance)
-        return self._restore(jnp.sqrt(variance * self.unit_weight))
+    def at_points(self, x: Float[ArrayLike, "n d"]) -> Bound:
+        """This model for values at fixed points, with a ``posterior`` that ``jit`` can trace."""
+        return Bound.at(self, x)
 
-    @functools.partial(jax.jit, static_argnums=2)
-    def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples *points"]:
-        points = self.trees.points
+    def layout(
+        self, columns: Sequence[Column], observed: np.ndarray, image_shape: tuple[int, ...] | None
+    ) -> Layout:
+        if any(column.categories for column in columns):
+            raise ValueError(f"{type(self).__name__} needs numeric covariates. Leave model= out.")
+        if image_shape is not None:
+            self.require_room(image_shape)
+            return image_layout(Frame.of_pixels(image_shape, self.max_depth), image_shape, observed)
+        x = np.stack([column.values for column in columns])
+        frame = Frame.of_points(x[:, observed], self.max_depth)
+        self.require_room(frame.bins)
+        # The paper's priors depend on n, so their points cannot be padded.
+        capacity = capacity_for(int(observed.sum())) if self.is_own_pilot else len(observed)
+        return scattered_layout(frame, x, observed, capacity)
 
-        def extras(key: PRNGKeyArray) -> Array:
-            detail_key, doubt_key = jax.random.split(key)
-            doubt = jnp.sqrt(points.doubt) * jax.random.normal(doubt_key)
-            return self._restore(points.read(self.detail.sample(detail_key)) + doubt)
+    def require_room(self, shape: tuple[int, ...]) -> None:
+        """Refuse a lattice that would not fit in memory, before anything is built."""
+        if not 1 <= len(shape) <= MOST_AXES or 0 in shape:
+            raise ValueError(f"The data must have 1 to {MOST_AXES} axes, none empty. Got {shape}.")
+        self._require_boxes(tuple(-(-n // pixels_per_bin(n, self.max_depth)) for n in shape))
 
-        tree_key, key = jax.random.split(rng_key)
-        draws = self.loc + self.scale * self.trees.sample(tree_key, num_samples)
-        return draws + jax.lax.map(extras, jax.random.split(key, num_samples))
-
-    @jax.jit
-    def _half_width(self, level: float) -> Float[Array, "*points"]:
-        count = jnp.maximum((self.trees.data.weight > 0).sum(), 16).astype(self.scale.dtype)
-        z = multiplier(level, count, self.noise_dof)
-        floor = _ALLOWANCE * self.leverage * self.trees.points.read(self.noise_variance)
-        return self._restore(z * jnp.sqrt(self._variance() + floor))
-
-    def default_band(self, level: float) -> Band | None:
-        if not self.has_measured_band:
-            return None
-        center, half = self.mean(), self._half_width(level)
-        return Band(center - half, center, center + half, level, "band", Promise.MEASURED)
-
-    def _variance(self) -> PerPoint:
-        points = self.trees.points
-        return self.trees.moments()[1] + points.read(self.detail.variance) + points.doubt
-
-    def _restore(self, values: PerPoint) -> Float[Array, "*points"]:
-        return (self.scale * values).reshape(self.trees.points.shape)
+    def _require_boxes(self, bins: tuple[int, ...]) -> None:
+        if math.prod(bins) > MOST_BOXES or math.prod(self.lattice(bins).shape) > MOST_BOXES:
+            raise ValueError(
+                f"A lattice of {' x '.join(map(str, bins))} bins has more than {MOST_BOXES:,} "
+                "boxes. Lower max_depth or num_shifts, or fit the data in pieces."
+            )
 
 
-class SurfaceCART(LatticeModel):
+class SurfaceCART(BoxModel):
     """Trees that halve one axis at a time, with planes in their leaves, pooled over shifted grids.
 
     Each grid's posterior is exact. Their equal-weight pool shows the bias that a single grid
@@ -112,14 +97,18 @@ class SurfaceCART(LatticeModel):
         max_depth: an axis has at most 2^max_depth bins.
 
     There is a default band in two and three dimensions, unless ``num_shifts`` is lowered or
-    ``max_depth`` merges points.
+    ``max_depth`` merges points. It was measured to cover only with the default settings.
     """
+
+    is_own_pilot: ClassVar[bool] = True
 
     split_probability: Any = eqx.field(default=0.5, converter=as_leaf)
     num_shifts: int | None = eqx.field(default=None, static=True)
     max_depth: int | None = eqx.field(default=None, static=True)
+    _promise: Promise = eqx.field(init=False, static=True, repr=False)
 
-    def __check_init__(self) -> None:
+    def __post_init__(self) -> None:
+        self._promise = self.promise_of_settings()
         message = "split_probability must lie between 0 and 1."
         require(self.split_probability, lambda v: (v > 0) & (v < 1), message)
         if self.num_shifts not in (None, 1, 2, 4, 8, 16, 32):
@@ -134,59 +123,37 @@ class SurfaceCART(LatticeModel):
         noise_scale: Float[ArrayLike, ""] | None = None,
         *,
         weights: Float[ArrayLike, "*grid"] | None = None,
-    ) -> SurfacePosterior:
+    ) -> Posterior:
         """The posterior of f, given y = f + noise of sd ``noise_scale / sqrt(weights)``.
 
         ``y`` has any shape, and a pixel of weight 0 is missing. Without ``noise_scale`` the noise
         is estimated, and may vary. It is pure under ``jit`` and ``vmap``.
         """
-        return self._on_grid(y, noise_scale, weights)
+        self.require_room(np.shape(y))
+        return Bound.on_grid(self, np.shape(y)).posterior(y, noise_scale, weights=weights)
 
-    @jax.jit
     def condition(
-        self, points: Points, y: PerPoint, weights: PerPoint, noise_scale: Any
-    ) -> SurfacePosterior:
-        # To estimate the noise, the points must list their neighbours, and run along strips.
-        unit_weight = capped(weights).sum() / (weights > 0).sum().astype(y.dtype)
-        weights = weights / unit_weight
-        if noise_scale is None:
-            around = Surroundings.of(points, y, weights)
-            loc, scale = location_and_scale(y - around.wild_part(), weights)
-        else:
-            noise_scale = noise_scale / jnp.sqrt(unit_weight)
-            loc, scale = location_and_scale(y, weights)
-            scale = jnp.maximum(scale, noise_scale)
-        scale = jnp.where(scale > 0, scale, 1)
-        y = jnp.where(weights > 0, (y - loc) / scale, 0)
-
-        lattice = self.lattice(points.bins)
-        prior = LevelPrior.of(GaltonWatson(alpha=self.split_probability, beta=0), 1, len(y))
+        self, design: Mesh, data: WorkingData, rng_key: PRNGKeyArray, previous: Blend | None
+    ) -> Blend:
+        self._require_boxes(design.shape)
+        lattice = self.lattice(design.shape)
+        prior = LevelPrior.of(GaltonWatson(alpha=self.split_probability, beta=0), 1, len(data.y))
         prior = jax.tree.map(lambda p: p.repeat(lattice.depth + 1), prior)
         model = BoxTrees(lattice, prior, jax.tree.map(jnp.asarray, _LEAF), borrow=True)
-        if noise_scale is None:
-            around = jax.tree.map(lambda length: length / scale, around)
-            trees, variance, dof, trust, values = fit_with_noise(model, points, y, weights, around)
-        else:
-            variance = jnp.full(points.bins, jnp.maximum(noise_scale / scale, LEAST_NOISE) ** 2)
-            trees = model.condition(points, y, weights / points.read(variance))
-            dof, trust, values = jnp.array(jnp.inf), jnp.ones_like(y), y
+        trees = model.condition(design.points, data.y, data.precision)
+        mean, variance = trees.moments()
+        residuals, precision = design.means(data.y - mean, data.precision)
+        at_sites = data._replace(y=residuals, precision=precision)
+        mean, variance = (design.means(values, data.precision)[0] for values in (mean, variance))
+        return Blend.of_surface(trees, at_sites, mean, variance, self._band_promise(design))
 
-        precision = trust * weights / points.read(variance)
-        mean, spread = trees.moments()
-        detail = faint_detail(points, values - mean, precision, spread)
-        spikes = spike_variance(points, y - mean, weights, trust)
-        detail = detail._replace(variance=detail.variance + spikes)
-        leverage = (precision * spread).sum() / capped(weights).sum()
-        fields = trees, detail, variance, unit_weight, dof, leverage, loc, scale
-        return SurfacePosterior(*fields, self._has_measured_band(points))
-
-    def _has_measured_band(self, points: Points) -> bool:
+    def _band_promise(self, design: Mesh) -> Promise | None:
         """Fewer grids hide some of the bias, and bins that ``max_depth`` has merged hide more."""
-        ndim = len(points.bins)
-        at_limit = self.max_depth is not None and max(points.bins) > 2 ** (self.max_depth - 1)
-        merged = at_limit and math.prod(points.bins) < len(points.bin)
-        enough = self.lattice(points.bins).num_shifts >= _default_shifts(ndim)
-        return ndim in (2, 3) and enough and not merged
+        bins = design.shape
+        at_limit = self.max_depth is not None and max(bins) > 2 ** (self.max_depth - 1)
+        merged = at_limit and math.prod(bins) < len(design.points.bin)
+        enough = self.lattice(bins).num_shifts >= _default_shifts(len(bins))
+        return self._promise if len(bins) in (2, 3) and enough and not merged else None
 
 
 def _default_shifts(ndim: int) -> int:

@@ -28,7 +28,10 @@ def draw_band(
 ) -> Axes:
     """Draw a band over x, which may be unsorted or dated."""
     ax = style.axes_or_new(ax)
-    x = np.ravel(x)
+    if hasattr(x, "categories"):  # ordered labels, which would otherwise go in order of appearance
+        ax.xaxis.update_units(x.categories)
+    else:
+        x = np.ravel(x)
     order = np.argsort(x, kind="stable")
     lower, center, upper = (np.ravel(edge)[order] for edge in (lower, center, upper))
     along = x[order]

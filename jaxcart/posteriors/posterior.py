@@ -1,13 +1,13 @@
 """What every posterior offers, whether it is exact, pooled or sampled."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from jaxcart.bands import catalogue
 from jaxcart.bands.band import Band, Promise
 from jaxcart.checks import require_level
 
@@ -17,6 +17,8 @@ class Posterior(eqx.Module):
 
     A subclass supplies ``mean``, ``sd`` and ``sample``, and gets bands, plots and studies.
     """
+
+    named_sets: ClassVar[dict[str, catalogue.Method]] = catalogue.GENERAL
 
     @abc.abstractmethod
     def mean(self) -> Float[Array, "*points"]:
@@ -29,6 +31,15 @@ class Posterior(eqx.Module):
     @abc.abstractmethod
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples *points"]:
         """Joint draws of f."""
+
+    def estimate(self) -> Float[Array, "*points"]:
+        """The centre of the band of constant width."""
+        return self.mean()
+
+    @property
+    def converged(self) -> Bool[ArrayLike, ""]:
+        """Whether the chains agree, if there are any."""
+        return True
 
     def default_band(self, level: float) -> Band | None:
         """The band that was measured to cover for this posterior, if there is one."""
@@ -43,9 +54,7 @@ class Posterior(eqx.Module):
         require_level(level)
         if method is None and not options and (band := self.default_band(level)) is not None:
             return band
-        from jaxcart.bands.catalogue import named_band  # its bands import this module
-
-        return named_band(self, level, method, **options)
+        return catalogue.named_band(self, self.named_sets, level, method, **options)
 
     def pointwise_intervals(
         self, level: float = 0.95, *, rng_key: PRNGKeyArray | None = None, num_samples: int = 1000
@@ -53,5 +62,6 @@ class Posterior(eqx.Module):
         """Posterior quantiles at each point alone. Expect f to leave them somewhere."""
         require_level(level)
         draws = self.sample(jax.random.key(0) if rng_key is None else rng_key, num_samples)
-        lower, upper = jnp.quantile(draws, jnp.array([1 - level, 1 + level]) / 2, axis=0)
+        xp = draws.__array_namespace__()  # NumPy draws keep their precision
+        lower, upper = xp.quantile(draws, xp.asarray([1 - level, 1 + level]) / 2, axis=0)
         return Band(lower, self.mean(), upper, level, "pointwise intervals", Promise.POINTWISE)

@@ -1,12 +1,14 @@
 """What the paper's sets need from a posterior beyond its draws."""
 
 import abc
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxcart.bands import catalogue
 from jaxcart.bands.band import Promise
 from jaxcart.bases.basis import Basis
 from jaxcart.bases.weighted_haar import WeightedHaar
@@ -16,6 +18,8 @@ from jaxcart.posteriors.posterior import Posterior
 
 class WaveletPosterior(Posterior):
     """A posterior on the grid i/n that has its data, a wavelet basis and a median tree."""
+
+    named_sets: ClassVar[dict[str, catalogue.Method]] = catalogue.WAVELET
 
     data: GridData
     basis: Basis
@@ -38,6 +42,9 @@ class WaveletPosterior(Posterior):
         basis = self.white_basis
         kept = jnp.where(self.median_tree(), basis.analyze(self.data.y), 0)
         return self.data.at_points(basis.synthesize(kept))
+
+    def estimate(self) -> Float[Array, " n"]:
+        return self.median_tree_estimate()
 
     @property
     def white_basis(self) -> Basis | WeightedHaar:

@@ -13,13 +13,21 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import handlers
 from numpyro.infer.util import log_density
 
-from jaxcart.bands import pooled
+from jaxcart.bands import default
 from jaxcart.bands.band import Band, Promise
-from jaxcart.data.observations import Observations, Units
+from jaxcart.bands.default import Ingredients
+from jaxcart.data.observations import Observations
+from jaxcart.data.units import Units
+from jaxcart.data.working import WorkingData
+from jaxcart.designs.line import line_layout
 from jaxcart.designs.partition import Ranks
-from jaxcart.fitting.curve import CurveFit
+from jaxcart.engine.solve import Solution
+from jaxcart.fitting.fitted import Fit
+from jaxcart.likelihoods.gaussian import Gaussian
+from jaxcart.pools.blend import Blend, band_around
+from jaxcart.pools.pooled_trees import PooledPosterior
 from jaxcart.posteriors.posterior import Posterior
-from jaxcart.ppl.density import Likelihood
+from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form, form_of
 from jaxcart.ppl.polynomial_tree import PolynomialTree
 from jaxcart.ppl.redraw import ExactTree
@@ -80,7 +88,7 @@ class TreeConditional:
         return self.pooled.band(level, x=x)
 
     @functools.cached_property
-    def pooled(self) -> CurveFit:
+    def pooled(self) -> Fit:
         """The fits on shifted grids, pooled, with the methods of a result of ``fit``.
 
         Its mean is a better estimate of f than one tree's. Its data are y less the other terms.
@@ -93,9 +101,12 @@ class TreeConditional:
         others = np.asarray(terms.loc) + np.asarray(posterior.levels)[:, None]
         residual = np.mean(np.asarray(y, float) - others, axis=0)
         x = (dataclasses.replace(points, values=points.values[site]),)
-        weights = 1.0 * ~np.isnan(residual)
-        data = Observations(x, residual, weights, None, "y less other terms", residual.shape)
-        return CurveFit(posterior, data, Units(), terms.term, points.values, site, None, 1.0)
+        scales = np.asarray(terms.noise_scale, float).mean(axis=0)
+        weights, name = 1.0 * ~np.isnan(residual), "y less other terms"
+        data = Observations(x, residual, weights, scales.min(), name, residual.shape, scales)
+        layout = dataclasses.replace(line_layout(points.values), point_of_row=site)
+        solution = Solution(posterior, posterior, Units(), 1.0, None, y.dtype)
+        return Fit(data, terms.term, Gaussian(), layout, solution)
 
 
 class PooledConditional(Posterior):
@@ -106,28 +117,31 @@ class PooledConditional(Posterior):
     levels: Float[Array, " samples"]  # taken off f
     center: PerSite
     variance: PerSite
-    allowance: pooled.Allowance
+    ingredients: Ingredients
 
     @staticmethod
     @jax.jit
     def of(
         terms: NoisyTree, y: Float[Array, "samples rows"], centered: bool = False
     ) -> "PooledConditional":
-        (size,) = terms.partition.sizes
+        (size,), rows = terms.partition.sizes, terms.ranks[0, :, 0]
 
-        def given(one: tuple[NoisyTree, Rows]) -> tuple[PerSite, ...]:
+        def given(one: tuple[NoisyTree, Rows]) -> tuple[PerSite, PerSite, Ingredients]:
             term, y = one
-            moments, (data, _) = term.pool(y, _NUM_GRIDS).moments(), term.at_sites(y)
-            scores = (data.y - moments.mean[:size]) * jnp.sqrt(data.precision)
-            return moments.mean[:size], moments.variance[:size], data.precision, scores
+            trees, (data, _) = PooledPosterior.of(term.pool(y, _NUM_GRIDS)), term.at_sites(y)
+            padded = (jnp.pad(values, (0, len(trees.mean()) - size)) for values in data[:2])
+            data = WorkingData(*padded)._replace(num_observations=jnp.sum(~jnp.isnan(y)))
+            return *trees.moments[:2], Blend.of_curve(trees, data, term.scale, None).ingredients()
 
-        means, variances, precisions, scores = jax.lax.map(given, (terms, y))
-        levels = centered * means[:, terms.ranks[0, :, 0]].mean(axis=1)
+        means, variances, each = jax.lax.map(given, (terms, y))
+        levels = centered * means[:, rows].mean(axis=1)
         means -= levels[:, None]
-        within, between = variances.mean(axis=0), means.var(axis=0)
-        # What the other terms leave in doubt is no sign of roughness, so it earns no allowance.
-        allowance = pooled.Allowance.of(within, precisions.mean(axis=0), scores.mean(axis=0), size)
-        return PooledConditional(terms, y, levels, means.mean(axis=0), within + between, allowance)
+        parts = jax.tree.map(lambda values: values.mean(axis=0), each)
+        # What the other terms leave in doubt is shared by all points, and no sign of roughness.
+        doubts = parts.doubts._replace(shared=means.std(axis=0)[None])
+        parts = parts._replace(means=parts.means - levels.mean(), doubts=doubts)
+        center, variance = means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)
+        return PooledConditional(terms, y, levels, center[:size], variance[:size], parts)
 
     def mean(self) -> PerSite:
         return self.center
@@ -147,10 +161,13 @@ class PooledConditional(Posterior):
         draws = jax.random.permutation(order_key, draws.reshape(-1, draws.shape[-1]))
         return draws[:num_samples, : len(self.center)]
 
+    @jax.jit
     def default_band(self, level: float) -> Band:
-        z = pooled.multiplier(level, len(self.center))
-        lower, upper = self.allowance.edges(self.center, self.sd(), z)
-        return Band(lower, self.center, upper, level, "simultaneous band", Promise.MEASURED)
+        center = jnp.pad(self.center, (0, self.ingredients.means.shape[1] - len(self.center)))
+        is_default = jax.tree.structure(self.terms.term) == jax.tree.structure(PolynomialTree())
+        promise = Promise.MEASURED if is_default else Promise.UNMEASURED
+        band = band_around(center, self.ingredients, level, default.CURVES, promise)
+        return jax.tree.map(lambda edge: edge[: len(self.center)] if jnp.ndim(edge) else edge, band)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -220,7 +237,7 @@ def _read_term(
             f"The term {name!r} needs one covariate and independent Gaussian noise to be pooled. "
             f"Its draws are already in samples[{name!r}]."
         )
-    (y, precision), _ = Likelihood(log_likelihood, form).gaussian(zero, prior.scale)
+    (y, precision, *_), _ = Density(log_likelihood, form).gaussian(zero, prior.scale)
     noise_scale = jax.lax.rsqrt(jnp.where(precision > 0, precision, 1))
     given = NoisyTree(prior.term, prior.partition, prior.scale, prior.ranks, zero, noise_scale)
     return given, jnp.where(precision > 0, y, jnp.nan)

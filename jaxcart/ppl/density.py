@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxcart.data.working import WorkingData, ratio
 from jaxcart.ppl.dependence import Form
 
 Values = Float[Array, " points"]
@@ -19,26 +19,16 @@ _BISECTIONS = 6
 _QUADRATURE = np.polynomial.legendre.leggauss(5)
 
 
-class WorkingData(NamedTuple):
-    """Gaussian observations of f that stand in for a likelihood."""
-
-    y: Values
-    precision: Values
-
-    def log_kernel(self, f: Values) -> Values:
-        return -self.precision * (self.y - f) ** 2 / 2
-
-
 @dataclasses.dataclass(frozen=True)
-class Likelihood:
+class Density:
     """The log density of a model as a function of one tree term's values, all else held fixed."""
 
     log_density: Callable[[Values], Float[Array, ""]]
     form: Form
 
-    def through(self, index: Int[Array, " rows"]) -> "Likelihood":
+    def through(self, index: Int[Array, " rows"]) -> "Density":
         """The same, as a function of values that the rows look up by ``index``."""
-        return Likelihood(lambda values: self.log_density(values[index]), self.form)
+        return Density(lambda values: self.log_density(values[index]), self.form)
 
     def gradient(self, f: Values) -> Values:
         return jax.grad(self.log_density)(f)
@@ -57,7 +47,7 @@ class Likelihood:
         concave = precision > 0
         slope_at_zero = slope + precision * f
         used = jnp.where(concave, precision, jnp.abs(slope_at_zero) / (256 * scale))
-        y = jnp.where(concave, f, 0) + _ratio(jnp.where(concave, slope, slope_at_zero), used)
+        y = jnp.where(concave, f, 0) + ratio(jnp.where(concave, slope, slope_at_zero), used)
         return WorkingData(y, used), used - precision
 
     def approximate(self, f: Values, scale: ArrayLike) -> WorkingData:
@@ -75,8 +65,8 @@ class Likelihood:
 
         strides = _OCTAVES / 2 ** jnp.arange(1, _BISECTIONS + 1, dtype=f.dtype)
         halvings, _ = jax.lax.scan(bisect, jnp.zeros_like(f), strides)
-        precision = jnp.maximum(precision, _ratio(jnp.abs(slope), jnp.abs(longest) * 2**-halvings))
-        return WorkingData(f + _ratio(slope, precision), precision)
+        precision = jnp.maximum(precision, ratio(jnp.abs(slope), jnp.abs(longest) * 2**-halvings))
+        return WorkingData(f + ratio(slope, precision), precision)
 
     def change_by_point(self, start: Values, end: Values) -> Values:
         """Each point's share of the change in a separable log density, by quadrature.
@@ -91,8 +81,3 @@ class Likelihood:
 
         rule = tuple(jnp.asarray(part, start.dtype) for part in _QUADRATURE)
         return jax.lax.scan(add, jnp.zeros_like(start), rule)[0]  # type: ignore[arg-type]
-
-
-def _ratio(top: Values, bottom: Values) -> Values:
-    """Zero where ``bottom`` is."""
-    return jnp.where(bottom > 0, top / jnp.where(bottom > 0, bottom, 1), 0)

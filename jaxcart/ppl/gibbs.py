@@ -18,7 +18,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
 from jaxcart.checks import require
-from jaxcart.ppl.density import Likelihood
+from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form, form_of
 from jaxcart.ppl.held import HELD_TREES, Held, hold_trees, level_site, tree_prior_at
 from jaxcart.ppl.sample_tree import FreeValues, TreeForTreeGibbs
@@ -184,7 +184,7 @@ class TreeGibbs(MCMCKernel):
                 "tree gets a valid update that mixes slowly: run long chains and check R-hat.",
                 stacklevel=2,
             )
-        likelihood = Likelihood(log_density, form)
+        likelihood = Density(log_density, form)
         return prior.term.update(
             key, trees[name], prior.partition, prior.scale, prior.ranks, likelihood, effort
         )

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxcart.data.working import WorkingData
 from jaxcart.designs.partition import Partition, Ranks
 from jaxcart.leaves.polynomial import PolynomialLeaf, PolynomialPosterior, Triangle
-from jaxcart.posteriors.pooled_trees import PooledTrees
+from jaxcart.pools.pooled_trees import PooledTrees
 from jaxcart.ppl import packing
-from jaxcart.ppl.density import Likelihood, WorkingData
+from jaxcart.ppl.density import Density
 from jaxcart.ppl.redraw import ExactTree, Target
 from jaxcart.ppl.term import Effort, Scalar, Tree, TreeTerm
 from jaxcart.trees import heap
@@ -101,7 +102,7 @@ class PolynomialTree(TreeTerm):
         partition: Partition,
         scale: Scalar,
         ranks: Ranks,
-        likelihood: Likelihood,
+        likelihood: Density,
         effort: Effort,
     ) -> tuple[Tree, Scalar]:
         def condition(data: WorkingData) -> ExactTree:
@@ -120,13 +121,12 @@ class PolynomialTree(TreeTerm):
         (size,), sites = partition.sizes, jax.tree.map(jnp.asarray, partition.sites)
         ones = (1.0,) * (self.max_degree + 1)
         leaf = _SizedLeaf(ones, ones, prior=self, scale=scale, size=size)
-        y, precision = (jnp.pad(values, (0, sites.capacity - size)) for values in data)
+        y, precision = (jnp.pad(values, (0, sites.capacity - size)) for values in data[:2])
         log_odds = self._split_log_odds(size)
         # A shifted grid has a level above the root, which takes the root's odds.
         num_heights = sites.capacity.bit_length() + (num_grids > 1)
         log_odds = jnp.pad(log_odds, (0, num_heights - len(log_odds)), mode="edge")
-        statistics = leaf.summarize(y, precision, sites.position)
-        return PooledTrees(leaf, statistics, sites, log_odds, num_grids)
+        return PooledTrees(leaf, y, precision, sites, log_odds, num_grids)
 
     def relative_scales(self, leaf_sizes: Array, size: int) -> Float[Array, "degrees cells"]:
         """The sd of each coefficient over ``scale``, in leaves that hold so many of all sites."""

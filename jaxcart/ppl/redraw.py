@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from jaxcart.data.working import WorkingData
 from jaxcart.kernels import grow_prune, moves
-from jaxcart.posteriors.pooled_trees import Node, PooledTrees
+from jaxcart.pools.pooled_trees import Node, PooledTrees
 from jaxcart.ppl import packing
-from jaxcart.ppl.density import Likelihood, Values, WorkingData
+from jaxcart.ppl.density import Density, Values
 from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.packing import Heights
 from jaxcart.ppl.term import Effort, Scalar, Tree
@@ -72,7 +73,7 @@ class Target:
     """A prior that is conjugate to Gaussian data, times any likelihood of f at the sites."""
 
     condition: Callable[[WorkingData], ExactTree]
-    likelihood: Likelihood
+    likelihood: Density
     at_sites: Callable[[Tree], Values]
     scale: Scalar
 

@@ -11,9 +11,9 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import constraints
 
 from jaxcart.checks import require, require_positive
+from jaxcart.data.working import WorkingData
 from jaxcart.designs.partition import Partition, Ranks
-from jaxcart.posteriors.pooled_trees import PooledTrees
-from jaxcart.ppl.density import WorkingData
+from jaxcart.pools.pooled_trees import PooledTrees
 from jaxcart.ppl.joint import JointDistribution
 from jaxcart.ppl.polynomial_tree import PolynomialTree
 from jaxcart.ppl.term import Scalar

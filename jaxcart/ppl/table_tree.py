@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxcart.designs.binning import Binning
 from jaxcart.designs.partition import Partition, Ranks
 from jaxcart.models.table.cart import TableCART
-from jaxcart.ppl.density import Likelihood
+from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.table_updates import TableState, update_gaussian, update_separable
 from jaxcart.ppl.term import Effort, Scalar, Tree, TreeTerm
@@ -62,7 +62,7 @@ class TableTree(TreeTerm):
         partition: Partition,
         scale: Scalar,
         ranks: Ranks,
-        likelihood: Likelihood,
+        likelihood: Density,
         effort: Effort,
     ) -> tuple[Tree, Scalar]:
         if effort.moves != "redraw":

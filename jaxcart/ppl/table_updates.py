@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxcart.data.working import ratio
 from jaxcart.kernels import rule_moves
 from jaxcart.kernels.rule_moves import RuleState
-from jaxcart.kernels.rule_target import RuleTarget, Subtrees, weighted_mean
-from jaxcart.ppl.density import Likelihood, Values
+from jaxcart.kernels.rule_target import RuleTarget, Subtrees
+from jaxcart.ppl.density import Density, Values
 from jaxcart.ppl.term import Scalar
 from jaxcart.trees import heap
 from jaxcart.trees.rearrangements import ancestors
@@ -29,7 +30,7 @@ class TableState(NamedTuple):
 
 
 def update_gaussian(
-    rng_key: PRNGKeyArray, state: TableState, prior: RuleTarget, likelihood: Likelihood
+    rng_key: PRNGKeyArray, state: TableState, prior: RuleTarget, likelihood: Density
 ) -> tuple[TableState, Scalar]:
     """One step of the stand-alone sampler, then the heights."""
     tilt_key, move_key, height_key = jax.random.split(rng_key, 3)
@@ -40,7 +41,7 @@ def update_gaussian(
     # linear. Half of it cancels more precision, which keeps that positive. Mostly ``added`` is 0.
     tilt = 2 * added * f + jnp.sqrt(2 * added) * jax.random.normal(tilt_key, f.shape, f.dtype)
     precision = data.precision + added
-    y = data.y + weighted_mean(tilt - added * data.y, precision)
+    y = data.y + ratio(tilt - added * data.y, precision)
 
     target = dataclasses.replace(prior, y=y, precision=precision)
     (rules, tree), info = rule_moves.step(move_key, RuleState(state.rules, state.tree), target)
@@ -53,7 +54,7 @@ def update_separable(
     rng_key: PRNGKeyArray,
     state: TableState,
     prior: RuleTarget,
-    likelihood: Likelihood,
+    likelihood: Density,
     settling: Bool[Array, ""],
 ) -> tuple[TableState, Scalar]:
     """A Metropolis-Hastings step at each node that the tree reaches, from the last level up.

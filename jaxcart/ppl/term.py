@@ -7,7 +7,7 @@ import equinox as eqx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcart.designs.partition import Partition, Ranks
-from jaxcart.ppl.density import Likelihood
+from jaxcart.ppl.density import Density
 
 # A tree with its coefficients, packed into one array because a NumPyro site holds no more.
 Tree = Float[Array, "fields slots"]
@@ -53,7 +53,7 @@ class TreeTerm(eqx.Module):
         partition: Partition,
         scale: Scalar,
         ranks: Ranks,
-        likelihood: Likelihood,
+        likelihood: Density,
         effort: Effort,
     ) -> tuple[Tree, Scalar]:
         """A step that keeps prior times likelihood, and the share of its proposals accepted.

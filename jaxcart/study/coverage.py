@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxcart.likelihoods.names import read_likelihood, read_size
 from jaxcart.study import folder as storage
 from jaxcart.study import runner, settings
 from jaxcart.study.result import Study
@@ -30,7 +31,10 @@ def coverage_study(
     bands: Any = "default",
     level: Any = 0.95,
     known_noise: bool = False,
-    likelihood: str = "gaussian",
+    likelihood: Any = "gaussian",
+    exposure: Any = None,
+    trials: Any = None,
+    standardize: bool = True,
     chunk_size: int | None = None,
     folder: str | os.PathLike[str] | None = None,
     executor: concurrent.futures.Executor | None = None,
@@ -45,7 +49,8 @@ def coverage_study(
     Args:
         rng_key: The key for the whole study.
         truth: A function on [0, 1], with one argument for each covariate, or the name of a
-            signal in ``jaxcart.signals.SUITE``.
+            signal in ``jaxcart.signals.SUITE``. Or a ``Family``, from which each replicate draws a
+            truth of its own: ``jaxcart.families.curves()`` gives ten.
         n: The number of points, at 1/n, ..., 1; 1024 by default. A tuple is the shape of an image.
         num_replicates: For each setting.
         signal_sd: Centres the truth and scales it to this sd. By default a built-in signal
@@ -61,7 +66,11 @@ def coverage_study(
             anything with ``contains`` and ``width``.
         level: The level of the bands that are given by name.
         known_noise: Whether the fit is told the noise scale.
-        likelihood: "poisson" or "bernoulli" draws y with the truth as its mean.
+        likelihood: As in ``fit``. Any but the Gaussian draws y itself, with the truth as its mean.
+        exposure: For Poisson counts, one number or one for each point.
+        trials: Likewise, for binomial counts.
+        standardize: Whether y is centred and scaled as ``fit`` does it. False gives the paper's
+            models y as it is.
         chunk_size: Replicates handed out, and stored, at a time. Results do not depend on it.
         folder: Where to store finished chunks. Calling again resumes, or adds replicates.
         executor: Runs the chunks, for example on Dask or Slurm. By default they run here.
@@ -80,10 +89,10 @@ def coverage_study(
         design=design,
         model=model,
     )
-    experiments = [
-        settings.build_experiment(rng_key, builders, likelihood, known_noise, **values)
-        for _, values in grid
-    ]
+    likelihood = read_likelihood(likelihood)
+    size = read_size(likelihood, exposure=exposure, trials=trials)
+    common = rng_key, builders, likelihood, size, known_noise, standardize
+    experiments = [settings.build_experiment(*common, **values) for _, values in grid]
     labels = [
         each | {"n": settings.label_of(e.shape if len(e.shape) > 1 else e.shape[0])}
         for (each, _), e in zip(grid, experiments, strict=True)
@@ -91,7 +100,8 @@ def coverage_study(
     path = None if folder is None else Path(folder)
     if path is not None:
         key = np.asarray(jax.random.key_data(rng_key)).tolist()
-        description = {"rng_key": key, "likelihood": likelihood, "known_noise": known_noise}
+        name = type(likelihood).__name__.lower()
+        description = {"rng_key": key, "likelihood": name, "known_noise": known_noise}
         storage.claim(path, description | {"settings": labels, "bands": band_labels})
     chunks = runner.run(experiments, num_replicates, chunk_size, path, executor, progress)
     return Study(labels, band_labels, chunks)

@@ -9,10 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt
+from jaxtyping import Array, Bool, Float, Int, UInt
 
 from jaxcart.arrays import AnyArray
-from jaxcart.models import dispatch
+from jaxcart.designs.design import Layout
+from jaxcart.designs.line import line_layout
+from jaxcart.engine.bound import at_rows
+from jaxcart.engine.model import Model
+from jaxcart.engine.solve import Problem, Solution, solve
+from jaxcart.families import Family
+from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.study.laws import Law
 
@@ -40,39 +46,60 @@ class NamedBand(eqx.Module):
 class Experiment(eqx.Module):
     """On a fixed design ``truth`` and ``noise_scale`` are arrays, so signals share a compilation.
 
-    On a random design they are functions of x, or numbers.
+    On a random design they are functions of x, or numbers. ``truth`` may be a ``Family`` on either.
     """
 
     key_data: UInt[AnyArray, " words"]
-    model: dispatch.Model
+    model: Model
+    layout: Layout | None  # of a fixed design
+    x: tuple[Float[AnyArray, "*shape"], ...]  # its points, if a family is to be drawn at them
+    design: Law | None
     bands: tuple[Callable[[Posterior], Any], ...]
     truth: Any
+    likelihood: Likelihood
+    size: Float[AnyArray, "*shape"]
     noise_scale: Any
     noise: Law
-    observe: Callable[[PRNGKeyArray, Array], Array] | None  # draws y, if it is not f plus noise
-    design: Law | None
     shape: tuple[int, ...] = eqx.field(static=True)
     known_noise: bool = eqx.field(static=True)
+    standardize: bool = eqx.field(static=True)
 
-    def replicate(self, index: Int[Array, ""]) -> Scores:
-        """The data depend on the key and the index alone."""
+    def simulate(self, index: Int[Array, ""]) -> tuple[Array, Layout, Solution]:
+        """A truth, and the fit to its data. They depend on the key and the index alone."""
         key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(self.key_data)), index)
         design_key, noise_key, fit_key = jax.random.split(key, 3)
-        model, f, scale = self.model, self.truth, self.noise_scale
+        layout, x, f, scale = self.layout, self.x, self.truth, self.noise_scale
         if self.design is not None:
-            x = jnp.sort(self.design(design_key, self.shape))
-            model, f = dispatch.AtPoints.of(model, x), f(x)
-            scale = scale(x) if callable(scale) else scale
+            x = (jnp.sort(self.design(design_key, self.shape)),)
+            layout = line_layout(x[0])
+        assert layout is not None
+        if isinstance(f, Family):
+            f = self.likelihood.inverse_link(f.draw(jax.random.fold_in(design_key, 1), *x))
+        f, scale = (each(*x) if callable(each) else each for each in (f, scale))
 
-        if self.observe is None:
+        size = jnp.broadcast_to(self.size, self.shape)
+        if self.likelihood.is_linear:
             y = f + scale * self.noise(noise_key, self.shape)
         else:
-            y = self.observe(noise_key, f)
+            y = self.likelihood.simulate(noise_key, f, size)
         told, weights = None, None
         if self.known_noise:
-            told, weights = (1.0, scale**-2) if jnp.ndim(scale) else (scale, None)
-        posterior = dispatch.on_grid(model, y, told, weights, fit_key)
+            # As ``fit`` reads a scale for each row.
+            told = jnp.min(scale)
+            weights = jnp.ravel(told / scale) ** 2 if jnp.ndim(scale) else None
+        problem = Problem(jnp.ravel(y), weights, size.ravel(), told)
+        return (
+            f,
+            layout,
+            solve(self.model, layout, self.likelihood, problem, fit_key, self.standardize),
+        )
 
+    def replicate(self, index: Int[Array, ""]) -> Scores:
+        f, layout, solution = self.simulate(index)
+        posterior = at_rows(solution, layout, self.shape, on_host=False)
+        # Unscaled, the paper's model hands over its own posterior, with its trees and its sets.
+        if not self.standardize and self.model.has_one_noise_scale and layout.design.site is None:
+            posterior = solution.own
         sets = [band(posterior) for band in self.bands]
         error = posterior.mean() - f
         return Scores(
@@ -80,7 +107,7 @@ class Experiment(eqx.Module):
             width=jnp.stack([jnp.mean(each.width) for each in sets]),
             sup_error=jnp.abs(error).max(),
             rmse=jnp.sqrt(jnp.mean(error**2)),
-            converged=jnp.asarray(getattr(posterior, "converged", True)),
+            converged=jnp.asarray(posterior.converged),
         )
 
 

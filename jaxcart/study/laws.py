@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 Shape = tuple[int, ...]
@@ -30,12 +32,17 @@ def _contaminated(rng_key: PRNGKeyArray, shape: Shape) -> Float[Array, "*shape"]
     return jax.random.normal(noise_key, shape) * jnp.where(wild, 10, 1)
 
 
-def _autoregressive(rng_key: PRNGKeyArray, shape: Shape) -> Float[Array, "*shape"]:
-    def step(previous: Array, shock: Array) -> tuple[Array, Array]:
-        return (0.3 * previous + (1 - 0.3**2) ** 0.5 * shock,) * 2
+class Autoregressive(eqx.Module):
+    """Noise of sd 1, with this correlation between neighbours along the first axis."""
 
-    shocks = jax.random.normal(rng_key, (shape[0] + 1, *shape[1:]))
-    return jax.lax.scan(step, shocks[0], shocks[1:])[1]
+    correlation: Float[np.ndarray, ""] = eqx.field(converter=np.asarray)
+
+    def __call__(self, rng_key: PRNGKeyArray, shape: Shape) -> Float[Array, "*shape"]:
+        def step(previous: Array, shock: Array) -> tuple[Array, Array]:
+            return (self.correlation * previous + (1 - self.correlation**2) ** 0.5 * shock,) * 2
+
+        shocks = jax.random.normal(rng_key, (shape[0] + 1, *shape[1:]))
+        return jax.lax.scan(step, shocks[0], shocks[1:])[1]
 
 
 NOISE: dict[str, Law] = {
@@ -44,7 +51,7 @@ NOISE: dict[str, Law] = {
     "laplace": _laplace,  # sd 1
     "skewed": _skewed,  # exponential, with mean 0 and sd 1
     "contaminated": _contaminated,  # one value in a hundred has ten times the sd
-    "ar1": _autoregressive,  # sd 1, and correlation 0.3 between neighbours
+    "ar1": Autoregressive(0.3),
 }
 
 

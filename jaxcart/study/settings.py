@@ -1,5 +1,6 @@
 """Turns the arguments of a study into experiments, one for each setting."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,12 +12,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxcart import signals
 from jaxcart.checks import require, require_level, require_positive
-from jaxcart.fitting.fit import default_model
-from jaxcart.kernels.table_mcmc import TableMCMC
-from jaxcart.models import dispatch
-from jaxcart.models.counts import LIKELIHOODS
-from jaxcart.models.lattice import LatticeModel
-from jaxcart.models.table.cart import TableCART
+from jaxcart.data.columns import Column
+from jaxcart.families import Family
+from jaxcart.likelihoods.likelihood import Likelihood
+from jaxcart.models.choice import read_model
+from jaxcart.models.curve import LineModel
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.study import laws
 from jaxcart.study.experiment import Experiment, NamedBand
@@ -87,8 +87,10 @@ def read_bands(
 def build_experiment(
     rng_key: PRNGKeyArray,
     bands: tuple[Callable[[Posterior], Any], ...],
-    likelihood: str,
+    likelihood: Likelihood,
+    size: Any,
     known_noise: bool,
+    standardize: bool,
     *,
     truth: Any,
     n: Any,
@@ -100,58 +102,50 @@ def build_experiment(
 ) -> Experiment:
     is_random = isinstance(design, str) or callable(design)
     shape, x = _points(n, None if is_random else design)
-    if is_random and len(shape) > 1:
+    columns, image_shape = [Column(each.ravel()) for each in x], shape if len(shape) > 1 else None
+    model = read_model(model, columns, image_shape)
+    if is_random and not (len(shape) == 1 and isinstance(model, LineModel)):
         raise ValueError("A random design takes one covariate. Give design= an array of points.")
-    observe = None
-    if likelihood != "gaussian":
-        if likelihood not in LIKELIHOODS or model is not None or len(x) > 1:
-            raise ValueError(
-                f"likelihood must be 'gaussian' or, with one covariate and no model=, one of "
-                f"{', '.join(map(repr, LIKELIHOODS))}. Got {likelihood!r}."
-            )
-        model = LIKELIHOODS[likelihood]
-        observe, known_noise = model.simulate, False
+    layout = model.layout(columns, np.ones(shape, bool).ravel(), image_shape)
 
-    f = _truth(truth, signal_sd, x)
-    values = np.broadcast_to(np.asarray(f(*x), float), shape)
-    require(values, np.isfinite, "truth must be finite at every point.")
-    if observe is not None:
-        low, high = model.support
-        message = f"truth is the mean of y, so it must lie between {low:g} and {high:g}."
-        require(values, lambda v: (v >= low) & (v <= high), message)
     scales = np.asarray(noise_scale(*x) if callable(noise_scale) else noise_scale, float)
     require_positive(scales, "noise_scale")
-    rounding = np.abs(values).max() * np.finfo(jax.dtypes.canonicalize_dtype(float)).eps
-    if observe is None and rounding > 2 * scales.min():
-        raise ValueError("truth is so large that rounding would swamp the noise. Centre it.")
-
-    if model is None:
-        model = default_model(len(x), on_grid=design is None)
-    if len(shape) == 1 and not is_random:
-        model = _at_points(model, x)
+    require_positive(size, likelihood.size_argument or "size")
+    is_family = isinstance(truth, Family)
+    if is_family:
+        require(np.stack(x), lambda t: (t >= 0) & (t <= 1), "A family needs a design in [0, 1].")
+        f = truth if signal_sd is None else dataclasses.replace(truth, sd=(signal_sd, signal_sd))
+    else:
+        function = _truth(truth, signal_sd, x)
+        values = np.broadcast_to(np.asarray(function(*x), float), shape)
+        _require_observable(values, likelihood, scales.min())
+        f = function if is_random else values
     return Experiment(
         key_data=np.asarray(jax.random.key_data(rng_key)),
         model=model,
+        layout=None if is_random else dataclasses.replace(layout, locator=None),
+        x=tuple(x) if is_family else (),
+        design=laws.look_up(laws.DESIGNS, design, "design") if is_random else None,
         bands=bands,
-        truth=f if is_random else values,
+        truth=f,
+        likelihood=likelihood,
+        size=np.asarray(size, float),
         noise_scale=noise_scale if is_random and callable(noise_scale) else scales,
         noise=laws.look_up(laws.NOISE, noise, "noise"),
-        observe=observe,
-        design=laws.look_up(laws.DESIGNS, design, "design") if is_random else None,
         shape=shape,
-        known_noise=known_noise,
+        known_noise=known_noise and likelihood.is_linear,
+        standardize=standardize,
     )
 
 
-def _at_points(model: Any, x: list[np.ndarray]) -> dispatch.Model:
-    """The model bound to fixed points, so that its posterior takes y alone."""
-    if isinstance(model, TableCART):
-        return TableMCMC.of(model, np.stack(x, axis=1))
-    if isinstance(model, LatticeModel):
-        return model.at_points(np.stack(x, axis=1))
-    if len(x) > 1:
-        raise ValueError(f"{type(model).__name__} takes one covariate, and design has {len(x)}.")
-    return dispatch.AtPoints.of(model, x[0])
+def _require_observable(truth: np.ndarray, likelihood: Likelihood, noise_scale: float) -> None:
+    require(truth, np.isfinite, "truth must be finite at every point.")
+    low, high = likelihood.support
+    message = f"truth is the mean of y, so it must lie between {low:g} and {high:g}."
+    require(truth, lambda v: (v >= low) & (v <= high), message)
+    rounding = np.abs(truth).max() * np.finfo(jax.dtypes.canonicalize_dtype(float)).eps
+    if likelihood.is_linear and rounding > 2 * noise_scale:
+        raise ValueError("truth is so large that rounding would swamp the noise. Centre it.")
 
 
 def _points(n: Any, design: Any) -> tuple[tuple[int, ...], list[np.ndarray]]:
@@ -182,7 +176,9 @@ def _truth(truth: Any, sd: float | None, x: list[np.ndarray]) -> Callable[..., A
         require(x[0], lambda t: (t >= 0) & (t <= 1), "A built-in signal needs a design in [0, 1].")
         truth, sd = signals.named(truth), _BUILT_IN_SD if sd is None else sd
     if not callable(truth):
-        raise TypeError(f"truth must be a function or a signal's name, or a list. Got {truth!r}.")
+        raise TypeError(
+            f"truth must be a function, a Family or a signal's name, or a list. Got {truth!r}."
+        )
     if sd is None:
         return truth
     require_positive(sd, "signal_sd")

@@ -12,7 +12,7 @@ from scipy import stats
 
 import jaxcart as jc
 from jaxcart.__main__ import main
-from jaxcart.bands.pooled import multiplier
+from jaxcart.bands.default import multiplier
 
 
 def noisy(name, n=1000, seed=0, sd=3.0):

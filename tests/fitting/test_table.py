@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from jaxcart.kernels.table_mcmc import TableMCMC
 from rule_trees import Enumeration, assert_chains_average
 from scipy.special import softmax
 from sklearn.datasets import load_diabetes
@@ -11,7 +12,6 @@ from sklearn.model_selection import KFold
 
 import jaxcart as jc
 from jaxcart.diagnostics import split_r_hat
-from jaxcart.kernels.table_mcmc import TableMCMC
 from jaxcart.models.table.cart import TableCART
 from jaxcart.models.table.chains import NOISE_DOF, NOISE_SQUARES
 from jaxcart.trees.priors import SemiDense

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 import jaxcart as jc
 from jaxcart.bands.band import Promise
-from jaxcart.models.model import ExactModel
+from jaxcart.engine.model import ExactModel
 
 
 class Data(jc.Posterior):

@@ -5,7 +5,7 @@ import pytest
 
 from jaxcart.designs.sites import Sites
 from jaxcart.leaves.polynomial import PolynomialLeaf
-from jaxcart.posteriors.pooled_trees import PooledTrees
+from jaxcart.pools.pooled_trees import PooledTrees
 from jaxcart.trees import shifted_grids as grids
 
 

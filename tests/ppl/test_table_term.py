@@ -14,7 +14,7 @@ from jaxcart.data.columns import read_covariates
 from jaxcart.designs.binning import Binning
 from jaxcart.designs.partition import Partition
 from jaxcart.models.table.cart import TableCART
-from jaxcart.ppl.density import Likelihood
+from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.gibbs import TreeGibbs
 from jaxcart.ppl.sample_tree import sample_tree
@@ -49,7 +49,7 @@ def exact_moments(row_density):
 @pytest.mark.parametrize("name", ROW_DENSITIES)
 def test_the_update_agrees_with_enumeration(name):
     form, row_density = ROW_DENSITIES[name]
-    likelihood = Likelihood(lambda f: row_density(f).sum(), form)
+    likelihood = Density(lambda f: row_density(f).sum(), form)
 
     def chain(key):
         def advance(tree, index):
@@ -97,7 +97,7 @@ def test_a_row_that_is_not_finite_gets_nan_under_jit():
 )
 def test_what_cannot_be_sampled_is_refused(form, moves, message):
     with pytest.raises(ValueError, match=message):
-        TERM.update(None, None, PARTITION, 1, RANKS, Likelihood(sum, form), Effort(moves, 1, False))
+        TERM.update(None, None, PARTITION, 1, RANKS, Density(sum, form), Effort(moves, 1, False))
 
 
 @pytest.mark.parametrize("counts", [False, pytest.param(True, marks=pytest.mark.slow)])

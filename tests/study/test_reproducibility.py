@@ -22,7 +22,9 @@ def assert_same(a, b):
 
 
 def in_new_process(code, **environment):
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "oracles")} | environment
+    environment = (
+        os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "oracles")} | environment
+    )
     return subprocess.Popen(
         [sys.executable, "-c", f"from plain_model import *; {code}"], env=environment
     )

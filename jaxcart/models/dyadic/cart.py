@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -16,12 +17,12 @@ from jaxcart.coefficients.prior import CoefficientPrior, Factorised, GivenTree
 from jaxcart.data.grid import GridData
 from jaxcart.models.dyadic.placement import from_sequence, place_on_grid
 from jaxcart.models.dyadic.posterior import DyadicPosterior
-from jaxcart.models.model import ExactModel
+from jaxcart.models.ranked import RankedModel
 from jaxcart.trees import heap
 from jaxcart.trees.priors import GaltonWatson, TreePrior
 
 
-class DyadicCART(ExactModel):
+class DyadicCART(RankedModel):
     """One tree of dyadic splits on (0, 1], for y_i = f(i/n) + noise. Its posterior is exact.
 
     The data are neither centred nor scaled. Everything is pure under ``jit``, ``vmap`` and
@@ -33,6 +34,8 @@ class DyadicCART(ExactModel):
         max_depth: the paper's L_max. No tree is deeper than this, or than log2(n) rounded up.
         basis: the wavelets, Haar unless given.
     """
+
+    has_one_noise_scale: ClassVar[bool] = True
 
     tree_prior: TreePrior = eqx.field(default_factory=GaltonWatson)
     coefficient_prior: CoefficientPrior = eqx.field(default_factory=IndependentPrior)

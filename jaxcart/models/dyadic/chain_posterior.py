@@ -6,12 +6,11 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcart.coefficients.prior import GivenTree
 from jaxcart.data.grid import GridData
-from jaxcart.diagnostics import effective_sample_size, split_r_hat
+from jaxcart.diagnostics import R_HAT_LIMIT, effective_sample_size, split_r_hat
 from jaxcart.models.dyadic.posterior import TreePosterior
 from jaxcart.trees import heap
 from jaxcart.trees.sampled import SampledTrees
 
-R_HAT_LIMIT = 1.05
 POINTS_AT_ONCE = 256
 
 

@@ -1,7 +1,7 @@
 """The paper's model, sampled by many chains of tree moves."""
 
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -11,12 +11,15 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from jaxcart.coefficients.covariance import CovariancePrior, DenseCoefficients
 from jaxcart.coefficients.prior import Factorised, GivenTree
 from jaxcart.data.grid import GridData
+from jaxcart.data.working import WorkingData
+from jaxcart.designs.line import Line
 from jaxcart.kernels import grow_prune, moves, twig
 from jaxcart.kernels.moves import FactorisedTarget, Move, State, Target
+from jaxcart.models.curve import LineModel
 from jaxcart.models.dyadic.cart import DyadicCART
 from jaxcart.models.dyadic.chain_posterior import ChainPosterior, diagnose
 from jaxcart.models.dyadic.placement import from_sequence, place_on_grid
-from jaxcart.models.model import SampledModel
+from jaxcart.models.ranked import on_ranks
 from jaxcart.trees import heap
 from jaxcart.trees.sampled import SampledTrees
 from jaxcart.trees.sum_product import ascend, max_node
@@ -39,7 +42,7 @@ class DenseTarget(eqx.Module):
         return jnp.where(fits, self.factorised.log_ratio(state, move) + coupling, -jnp.inf)
 
 
-class DyadicMCMC(SampledModel):
+class DyadicMCMC(LineModel):
     """A ``DyadicCART`` sampled by Metropolis-Hastings on the tree, with conjugate draws of f.
 
     Only ``CovariancePrior`` needs it: every other prior has an exact posterior, which is faster.
@@ -55,6 +58,8 @@ class DyadicMCMC(SampledModel):
             It is 100 unless given, or 10 under ``CovariancePrior``, whose steps are slow.
         twigs: False leaves the paper's grow/prune steps alone.
     """
+
+    has_one_noise_scale: ClassVar[bool] = True
 
     model: DyadicCART = eqx.field(default_factory=DyadicCART)
     num_chains: int = eqx.field(default=8, static=True)
@@ -104,6 +109,12 @@ class DyadicMCMC(SampledModel):
         return self._posterior(
             rng_key, from_sequence(coefficients, n, noise_scale, self.model.basis)
         )
+
+    def condition(
+        self, design: Line, data: WorkingData, rng_key: PRNGKeyArray, previous: Any
+    ) -> ChainPosterior:
+        y, noise_scale, weights = on_ranks(design, data)
+        return self.posterior(y, noise_scale, weights=weights, rng_key=rng_key)
 
     def _posterior(self, rng_key: PRNGKeyArray, data: GridData) -> ChainPosterior:
         if self.model.depth(len(data.y)) == 0:

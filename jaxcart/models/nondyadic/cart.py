@@ -1,6 +1,7 @@
 """Non-dyadic Bayesian CART (section 4), with the breaks and the tree summed out together."""
 
 import functools
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
@@ -10,11 +11,12 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcart.coefficients.heights import GPrior
 from jaxcart.coefficients.independent import IndependentPrior
+from jaxcart.data.columns import Column
 from jaxcart.data.traced import log_constant, read_grid_values, require_depth
+from jaxcart.designs.design import Layout
 from jaxcart.leaves.planar import HeightLeaf, require_product_priors
-from jaxcart.models.model import ExactModel
-from jaxcart.models.nondyadic.jump_sizes import Steps
 from jaxcart.models.nondyadic.jumps import Jumps, find_changes, require_size
+from jaxcart.models.ranked import RankedModel
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.trees.balance import BalancedCells, WeakBalance, balanced_cells
 from jaxcart.trees.box_sweeps import Boxes
@@ -64,6 +66,8 @@ class NonDyadicPosterior(Posterior):
         The default size is the sd of the fitted f, kept between 0.5 and 2 times that of the noise.
         This runs on the host, outside ``jit``.
         """
+        from jaxcart.models.nondyadic.jump_sizes import Steps  # SciPy is slow to import
+
         y, precision, mean = (np.asarray(a, float) for a in (self.y, self.precision, self.loc))
         if size is None:
             noise = np.median(precision[precision > 0]) ** -0.5
@@ -76,7 +80,7 @@ class NonDyadicPosterior(Posterior):
         )
 
 
-class NonDyadicCART(ExactModel):
+class NonDyadicCART(RankedModel):
     """One tree on unknown, weakly balanced breaks, for y_i = f(i/n) + noise and any n.
 
     Each break is uniform among its admissible places, the tree is independent of the breaks, and
@@ -115,11 +119,18 @@ class NonDyadicCART(ExactModel):
 
         A point of weight 0 is missing. It is pure under ``jit``, ``vmap`` and ``grad``.
         """
-        require_length(np.shape(y))
+        _require_length(np.shape(y))
         y, weights = read_grid_values(y, noise_scale, weights)
         return self._solve(
             balanced_cells(len(y), self.balance, self.max_depth), y, weights / noise_scale**2
         )
+
+    def layout(
+        self, columns: Sequence[Column], observed: np.ndarray, image_shape: tuple[int, ...] | None
+    ) -> Layout:
+        layout = super().layout(columns, observed, image_shape)
+        _require_length(layout.locator.x.shape)
+        return layout
 
     @jax.jit
     def _solve(self, cells: BalancedCells, y: Array, precision: Array) -> NonDyadicPosterior:
@@ -142,7 +153,7 @@ class NonDyadicCART(ExactModel):
         )
 
 
-def require_length(shape: tuple[int, ...]) -> None:
+def _require_length(shape: tuple[int, ...]) -> None:
     if len(shape) != 1 or not 1 <= shape[0] <= MOST_POINTS:
         raise ValueError(
             f"y must be a vector with values at 1 to {MOST_POINTS:,} places. Got shape {shape}. "

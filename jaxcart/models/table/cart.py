@@ -1,20 +1,31 @@
 """Bayesian CART for a table: one tree that may split on any variable at any node."""
 
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcart.checks import require_positive
+from jaxcart.data.columns import Column
+from jaxcart.data.units import capped
+from jaxcart.data.working import WorkingData
+from jaxcart.designs.design import Layout
+from jaxcart.designs.table import Table, table_layout
+from jaxcart.engine.model import Model
 from jaxcart.kernels.rule_target import RuleTarget
+from jaxcart.models.table.chains import Schedule, run_chains
+from jaxcart.models.table.posterior import TablePosterior
 from jaxcart.trees import heap
 from jaxcart.trees.hyperparameter import as_leaf
 from jaxcart.trees.priors import GaltonWatson, SplitPrior
 from jaxcart.trees.rules import Bins, RuleSpace
 
 DEEPEST = 14
+_PILOT_CHAINS, _PILOT_STEPS = 8, 16
 
 
 def _require_count(value: Any, name: str, least: int, most: int) -> None:
@@ -22,7 +33,7 @@ def _require_count(value: Any, name: str, least: int, most: int) -> None:
         raise ValueError(f"{name} must be a whole number from {least} to {most:,}. Got {value!r}.")
 
 
-class TableCART(eqx.Module):
+class TableCART(Model):
     """One regression tree in many covariates, sampled by Markov chains. Pass it as ``model=``.
 
     Each node has a variable and a cut, both uniform, or for a categorical variable a uniform subset
@@ -36,6 +47,8 @@ class TableCART(eqx.Module):
         num_steps: The length of each chain, of which the first half is discarded. The default is
             2,000, and falls to 200 for large tables. A step tries a move at every node.
     """
+
+    fewest_rows: ClassVar[int] = 3
 
     tree_prior: SplitPrior = eqx.field(default_factory=lambda: GaltonWatson(alpha=0.95, beta=0.25))
     scale: Any = eqx.field(default=1.0, converter=as_leaf)
@@ -53,6 +66,31 @@ class TableCART(eqx.Module):
         _require_count(self.max_depth, "max_depth", 1, DEEPEST)
         _require_count(self.num_chains, "num_chains", 2, 1024)  # one alone cannot show sticking
         _require_count(self.num_steps, "num_steps", 8, 10**8)
+
+    def layout(
+        self, columns: Sequence[Column], observed: np.ndarray, image_shape: tuple[int, ...] | None
+    ) -> Layout:
+        layout = table_layout(columns, observed, self.depth(int(observed.sum())))
+        self.schedule(layout.design)  # refuses chains that would not fit in memory
+        return layout
+
+    @property
+    def pilot(self) -> "TableCART":
+        return dataclasses.replace(self, num_chains=_PILOT_CHAINS, num_steps=_PILOT_STEPS)
+
+    def schedule(self, design: Any) -> Schedule:
+        return Schedule.of(self.num_chains, self.num_steps, len(design.bins), design.depth)
+
+    def condition(
+        self, design: Table, data: WorkingData, rng_key: PRNGKeyArray, previous: Any
+    ) -> TablePosterior:
+        # Chains that sample a scale for the noise expect the precision of a typical row to be 1.
+        typical = capped(data.precision).sum() / jnp.count_nonzero(data.precision)
+        unit = jnp.where(data.is_relative, typical, 1)
+        model = dataclasses.replace(self, max_depth=design.depth)
+        target = model.target(design.space, design.bins, data.y, data.precision / unit)
+        posterior = run_chains(rng_key, target, data.is_relative, self.schedule(design))
+        return dataclasses.replace(posterior, noise_unit=unit**-0.5)
 
     def depth(self, num_rows: int) -> int:
         """The greatest depth of a tree. By default a full tree has about four rows to a leaf."""

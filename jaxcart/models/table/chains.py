@@ -10,7 +10,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from jaxcart.kernels import rule_moves, rule_start
 from jaxcart.kernels.rule_moves import RuleState
 from jaxcart.kernels.rule_target import RuleTarget, Subtrees
-from jaxcart.models.table.cart import TableCART
 from jaxcart.models.table.posterior import TablePosterior, TreeDraws
 from jaxcart.trees import heap
 
@@ -32,10 +31,12 @@ class Schedule(eqx.Module):
     num_steps: int
 
     @classmethod
-    def of(cls, model: TableCART, num_rows: int, depth: int) -> "Schedule":
-        """The model's settings, with defaults that keep the time of a large table within reason."""
-        num_chains = int(model.num_chains or (16 if num_rows <= 2**14 else 8))
-        num_steps = int(model.num_steps or min(max(2**22 // num_rows, 200), 2000))
+    def of(
+        cls, num_chains: int | None, num_steps: int | None, num_rows: int, depth: int
+    ) -> "Schedule":
+        """With defaults that keep the time of a large table within reason."""
+        num_chains = int(num_chains or (16 if num_rows <= 2**14 else 8))
+        num_steps = int(num_steps or min(max(2**22 // num_rows, 200), 2000))
         most = min(MOST_CHAIN_ROWS // num_rows, MOST_CHAIN_NODES >> depth)
         if num_chains > most:
             raise ValueError(

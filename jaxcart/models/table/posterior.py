@@ -1,13 +1,15 @@
 """The posterior of a tree in many covariates: an equal mixture over the trees that chains kept."""
 
+import dataclasses
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt8
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 
+from jaxcart.diagnostics import R_HAT_LIMIT, split_r_hat
 from jaxcart.kernels.rule_target import Nodes, height_posterior
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.trees import heap
@@ -36,12 +38,15 @@ class TablePosterior(Posterior):
     space: RuleSpace
     variance: Float[Array, ""]  # of each height under the prior
     bins: Bins
+    noise_unit: Float[ArrayLike, ""] = (
+        1.0  # turns the draws' noise scale into that of a typical row
+    )
 
     def mean(self) -> Float[Array, " points"]:
-        return self._padded()._moments()[0][: len(self.bins)]
+        return self._moments()[0]
 
     def sd(self) -> Float[Array, " points"]:
-        return self._padded()._moments()[1][: len(self.bins)]
+        return self._moments()[1]
 
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples points"]:
         index_key, height_key = jax.random.split(rng_key)
@@ -53,6 +58,13 @@ class TablePosterior(Posterior):
         shape = self.draws.noise_scale.shape
         return self._values(rng_key, jnp.arange(shape[0] * shape[1])).reshape(*shape, -1)
 
+    @property
+    def converged(self) -> Bool[Array, ""]:
+        """Whether R-hat of f is below 1.05 at the rows that a fit's summary would check."""
+        return (
+            split_r_hat(self.at(self.checked_bins()).chains(jax.random.key(0))).max() < R_HAT_LIMIT
+        )
+
     def checked_bins(self) -> Bins:
         """The points at which the chains' agreement is judged, spread through all of them."""
         rows = np.linspace(0, len(self.bins) - 1, min(len(self.bins), NUM_CHECKED))
@@ -60,12 +72,7 @@ class TablePosterior(Posterior):
 
     def at(self, bins: UInt8[ArrayLike, "points variables"]) -> "TablePosterior":
         """The same posterior at other points."""
-        return TablePosterior(self.draws, self.space, self.variance, jnp.asarray(bins))
-
-    def _padded(self) -> "TablePosterior":
-        """With a power of two points, so that batches of similar size share a compilation."""
-        extra = 2 ** heap.depth_for(max(len(self.bins), 32)) - len(self.bins)
-        return self.at(jnp.pad(self.bins, ((0, extra), (0, 0))))
+        return dataclasses.replace(self, bins=jnp.asarray(bins))
 
     def _leaves(self, index: Int[Array, ""]) -> tuple[Int[Array, " points"], Nodes, Nodes]:
         """For one kept tree: the leaf of each point, and the mean and sd of the heights."""

@@ -1,0 +1,103 @@
+"""The default band, for curves, counts, surfaces and NumPyro terms. docs/bands.md derives it.
+
+Trees alone are too sure of themselves wherever f is rougher than the data can show. So they are
+joined by rival priors, each in play until the data clearly rule it out. The edges lie some sds
+from the mean of that mixture, and further where the residuals hint at a jump.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+Values = Float[Array, "*points"]
+Scalar = Float[Array, ""]
+
+
+class Constants(NamedTuple):
+    """``python benchmarks/calibrate.py`` sets them."""
+
+    tempering: Any  # the power of the evidence
+    rough_odds: Any  # the log prior odds of the rough rival
+    rough_variance: Any  # a factor on its variance
+    effects_odds: Any  # the log prior odds of an effect for each site
+    effects_variance: Any
+    base: Any  # the square of the multiplier is base + growth * log(the fit's degrees of freedom)
+    growth: Any
+    unevenness: Any  # the power of how far the mean leverage exceeds the typical one
+    faintness: Any  # the log of the factor on the band if y is nearly all noise
+    hint: Any  # the further reach for each unit of a jump's score,
+    hurdle: Any  # beyond this much
+    floor: Any  # the share of the typical variance that is added everywhere
+    runs: Any  # what the doubt about the correlation costs
+    level_power: Any
+
+
+CURVES = Constants(0.5, 1.8, 0.7, 4.0, 1.0, 5.7, 3.7, 0.0, 0.2, 1.2, 0.5, 0.01, 1.0, 0.3)
+SURFACES = Constants(0.5, 0.0, 1.0, 4.0, 1.0, 5.7, 2.0, 0.0, 0.2, 0.0, 0.5, 0.2, 1.0, 0.3)
+
+
+class Doubts(NamedTuple):
+    """What was learnt about the noise, and might be otherwise. Arrays have an entry for each site."""
+
+    below: Values  # how far off f would lie under another reading of the noise
+    above: Values
+    freedom: Scalar  # of the noise's scale
+    runs: Scalar  # (the inflation by correlation - 1) / the number of rows
+    shared: Float[Array, "terms *points"]  # the root of the covariance that groups add
+    num_groups: Scalar
+
+    @classmethod
+    def none(cls, shape: tuple[int, ...]) -> "Doubts":
+        zeros, endless = jnp.zeros(shape), jnp.array(jnp.inf, float)
+        return cls(zeros, zeros, endless, jnp.zeros(()), jnp.zeros((0, *shape)), endless)
+
+
+class Ingredients(NamedTuple):
+    """All that the band is made of. The priors are the trees, the rough rival and site effects."""
+
+    means: Float[Array, "3 *points"]
+    variances: Float[Array, "3 *points"]
+    log_evidences: Float[Array, "3"]
+    log_priors: Float[Array, "3"]  # minus infinity for a rival that does not apply
+    pulls: Float[Array, "2 *points"]  # the score of a jump that lowers f here, or that raises it
+    typical_variance: Values
+    unevenness: Scalar
+    noise_share: Scalar  # of the variance of one observation
+    parameters: Scalar  # the trees' effective number
+    doubts: Doubts
+
+
+def edges(parts: Ingredients, level: ArrayLike, constants: Constants) -> tuple[Values, Values]:
+    c, doubts = constants, parts.doubts
+    log_odds = jnp.array([0, c.rough_odds, c.effects_odds]) + parts.log_priors
+    shares = jax.nn.softmax(log_odds + c.tempering * parts.log_evidences)[:, None]
+    factors = jnp.array([1, c.rough_variance, c.effects_variance])[:, None]
+    middle = (shares * parts.means).sum(0)
+    variance = (shares * factors * parts.variances).sum(0) + c.floor * parts.typical_variance
+
+    z = jnp.sqrt(c.base + c.growth * jnp.log(jnp.maximum(parts.parameters, 1)))
+    z *= parts.unevenness**c.unevenness * jnp.exp(c.faintness * parts.noise_share)
+    stretch = (jnp.log1p(-jnp.asarray(level)) / jnp.log(0.05)) ** c.level_power
+    freedom = 1 / (1 / doubts.freedom + c.runs * doubts.runs + 1e-6)
+    half = jnp.sqrt(
+        student(z * stretch, freedom) ** 2 * variance
+        + student(3 * stretch, doubts.num_groups - 1) ** 2 * (doubts.shared**2).sum(0)
+    )
+    sd = jnp.sqrt(parts.variances[0])
+    half += stretch * c.hint * sd * jax.nn.relu(sd * parts.pulls - c.hurdle)
+    # Around another reading of the noise, the band has half its width again.
+    below, above = half + jax.nn.relu(jnp.stack([doubts.below, doubts.above]) - half / 2)
+    return middle - below, middle + above
+
+
+def typical_leverage(leverage: Values, seen: Array) -> Scalar:
+    """A geometric mean, so that a few jumps do not speak for the whole."""
+    return jnp.exp(jnp.log(jnp.clip(leverage, 1e-9, 1)).mean(where=seen))
+
+
+def student(z: ArrayLike, freedom: ArrayLike) -> Array:
+    """The Student-t quantile that leaves the same tail as the Gaussian one, to about 2%."""
+    freedom = jnp.clip(freedom, 2.5, 1e6)
+    return jnp.sqrt(freedom * jnp.expm1(jnp.square(z) * (freedom - 1.5) / (freedom - 1) ** 2))

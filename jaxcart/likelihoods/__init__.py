@@ -1,0 +1,1 @@
+"""How y depends on f: a link and a variance for each kind of data."""

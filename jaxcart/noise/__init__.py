@@ -1,0 +1,1 @@
+"""What is learnt about the noise: its scale, its tails and its dependence."""

@@ -1,0 +1,119 @@
+"""Noise that is correlated between neighbouring sites, along each axis.
+
+An average of many such rows is as noisy as if each had its variance times the sum of the
+correlations at all lags. The trees are given that lower precision, and so no longer mistake a run
+of noise for f. The correlation at lag k is taken to be ρ to the power k^α, fitted to the first two
+lags: α is 1 for an AR(1) process, 2 for blurred noise, and less if white noise is mixed in.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxcart.data.working import ratio
+from jaxcart.designs.design import PerSite, shifted
+
+Scalar = Float[Array, ""]
+Lags = Float[Array, "2 axes"]  # the correlations at lags 1 and 2
+Seen = Bool[Array, "*sites"]
+
+LEAST = 0.1  # less is left to the band's allowance for a rough f
+_MOST = 0.98
+_SHAPES = (0.6, 2.0)  # the range of α
+_LAGS = np.arange(1.0, 513)
+_CLIP = 3.0  # in sds, so that jumps and outliers say little
+_BUSY = 0.12  # a typical leverage that is more often due to correlated noise than to f
+
+
+def autoregressive(correlation: ArrayLike, ndim: int) -> Lags:
+    return jnp.stack([jnp.full(ndim, correlation, float) ** lag for lag in (1, 2)])
+
+
+def inflation(lags: Lags) -> Scalar:
+    """The variance of a long average, over what it would be for independent noise."""
+    first = jnp.clip(lags[0], 1e-9, None)
+    shape = jnp.log2(jnp.log(jnp.clip(lags[1], 1e-30, first)) / jnp.log(first))
+    correlations = first ** (jnp.asarray(_LAGS)[:, None] ** jnp.clip(shape, *_SHAPES))
+    return jnp.prod(1 + 2 * correlations.sum(0))
+
+
+def from_differences(y: PerSite, precision: PerSite) -> tuple[Scalar, Scalar]:
+    """A guess at ρ that needs no fit, and the variance of a second difference.
+
+    A fit that assumes independence absorbs correlated noise, so its residuals cannot show it. But
+    second differences, which a smooth f barely moves, are larger over two steps than over one.
+    """
+    variance = ratio(1, precision)
+
+    def differences(lag: int, axis: int) -> tuple[PerSite, PerSite]:
+        before, after = ([shifted(v, side * lag, axis) for v in (y, variance)] for side in (-1, 1))
+        is_seen = (before[1] > 0) & (variance > 0) & (after[1] > 0)
+        square = (before[0] - 2 * y + after[0]) ** 2
+        return is_seen * ratio(square, before[1] + 4 * variance + after[1]), is_seen
+
+    found = [differences(lag, axis) for lag in (1, 2) for axis in range(y.ndim)]
+    squares, seen = (jnp.stack(part).reshape(len(found), -1) for part in zip(*found, strict=True))
+
+    def clipped(_: int, mean: Array) -> Array:
+        """At two sds, which leaves 0.9 of a Gaussian variance."""
+        return ratio(jnp.minimum(squares, 4 * mean[:, None]).sum(1), seen.sum(1))
+
+    near, far = jax.lax.fori_loop(0, 8, clipped, jnp.full(len(found), jnp.inf, y.dtype)).reshape(
+        2, -1
+    )
+    # For an AR(1) process the ratio is about 1 + 1.3 ρ.
+    return (ratio(far, near).max() - 1) / 1.3, 6 * near.max() / 0.9
+
+
+def variance_given(second_difference: Scalar, correlation: Scalar) -> Scalar:
+    """That of an AR(1) process whose second differences have the given variance."""
+    return second_difference / (2 * (1 - correlation) * (3 - correlation))
+
+
+def from_residuals(scores: PerSite, seen: Seen, absorbed: Scalar) -> Lags:
+    """From standardised residuals, and the share of the noise's variance that the fit took."""
+    scores = jnp.clip(scores, -_CLIP, _CLIP)
+    scores = (scores - scores.mean(where=seen)) * seen
+    products = [
+        ratio((scores * shifted(scores, lag, axis)).sum(), (seen * shifted(seen, lag, axis)).sum())
+        for lag in (1, 2)
+        for axis in range(scores.ndim)
+    ]
+    variance = jnp.mean(scores**2, where=seen)
+    first, second = ratio(jnp.stack(products).reshape(2, -1) + absorbed, variance + absorbed)
+    first = jnp.clip(first, 0, _MOST)
+    # The second lag departs from an AR(1) process only by what is beyond its standard error.
+    error = (1 - first**2) * seen.sum() ** -0.5
+    second -= jnp.clip(second - first**2, -error, error)
+    return jnp.stack([first, jnp.clip(second, *(first**2**shape for shape in _SHAPES[::-1]))])
+
+
+def is_suspected(by_differences: Scalar, lags: Lags, leverage: Scalar, count: Array) -> Array:
+    """Whether a fit with correlated noise is worth its time.
+
+    On a surface the residuals are no guide: planes leave a pattern in them wherever f is curved.
+    """
+    error = count**-0.5
+    in_data = by_differences > jnp.maximum(0.15, 2 * error)
+    in_residuals = lags[0].max() > jnp.maximum(LEAST, error)
+    return in_data | ((lags.shape[1] == 1) & (in_residuals | (leverage > _BUSY + error)))
+
+
+def log_likelihood(scores: PerSite, seen: Seen, lags: Lags) -> Scalar:
+    """Of standardised residuals, as an AR(2) process along each axis. It omits a constant."""
+    log_determinant = jnp.zeros(())
+    for axis, (first, second) in enumerate(lags.T):
+        one = seen * shifted(seen, -1, axis)
+        partial = (
+            one * shifted(seen, -2, axis) * jnp.maximum((second - first**2) / (1 - first**2), -0.7)
+        )
+        first *= one
+        guess = first * (1 - partial) * shifted(scores, -1, axis) + partial * shifted(
+            scores, -2, axis
+        )
+        variance = (1 - first**2) * (1 - partial**2)
+        scores = (scores - guess) / jnp.sqrt(variance)
+        log_determinant += jnp.log(variance).sum()
+    # The lower precision blurs a jump. That is no fault of the noise, so it costs a bounded amount.
+    return -(log_determinant + jnp.minimum(seen * scores**2, 16).sum()) / 2

@@ -1,0 +1,41 @@
+"""The rival where x is tied: each month, dose or weekday has an effect of its own, beside the trees."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from jaxcart.data.working import ratio
+from jaxcart.designs.design import PerSite
+from jaxcart.pools.rival import Rival
+
+_AMPLITUDES = (3.0, 12.0, 48.0)  # the variance of an effect, over that of a typical site's mean
+_TIES_POWER = 8  # so that the prior is a sixth as likely with five rows a site as with very many
+
+
+class SiteEffects(Rival):
+    @classmethod
+    def fit(
+        cls, residuals: PerSite, precision: PerSite, leverage: PerSite, count: Float[ArrayLike, ""]
+    ) -> "SiteEffects":
+        """From what the trees left, and the number of observations behind it."""
+        num_sites = jnp.count_nonzero(precision)
+        amplitudes = jnp.array(_AMPLITUDES).reshape(-1, *[1] * precision.ndim)
+        signal = amplitudes * precision * ratio(num_sites, precision.sum())
+        # The trees would have taken the share ``leverage`` of an effect, and left the rest.
+        spread = 1 + signal * (1 - leverage)
+        terms = signal * precision * residuals**2 / spread - jnp.log(spread)
+        log_evidences = terms.reshape(len(terms), -1).sum(1) / 2
+
+        def averaged(values: Array) -> PerSite:
+            return (jax.nn.softmax(log_evidences).reshape(amplitudes.shape) * values).sum(0)
+
+        pull = averaged(signal * (1 - leverage) / spread)
+        tied = jnp.maximum(1 - ratio(num_sites, jnp.maximum(count, num_sites)), 0)
+        log_evidence = jax.nn.logsumexp(log_evidences, b=1 / len(terms))
+        variance = ratio(pull * (1 + (1 - pull) * leverage), precision)
+        return cls(pull * residuals, 1 - pull, variance, log_evidence, _TIES_POWER * jnp.log(tied))
+
+    def sampler(self) -> Callable[[PRNGKeyArray], PerSite]:
+        return lambda key: jnp.sqrt(self.variance) * jax.random.normal(key, self.variance.shape)
