@@ -21,16 +21,17 @@ SECTIONS = {
     "g_prior_covariance log_marginal_likelihood interpolate",
     "NumPyro": "Partition sample_tree TreeGibbs TreeRegression TreeConditional PolynomialTree "
     "maximize_evidence",
-    "Studies": "coverage_study load_study Study signals",
-    "Extending": "Posterior PooledCART Leaf LeafPosterior",
-    "What some calls return": "fitting.curve:CurveFit fitting.surface:SurfaceFit "
-    "fitting.table_fit:TableFit fitting.jump_fit:JumpFit models.nondyadic.jumps:Jumps "
-    "models.dyadic.posterior:TreePosterior models.dyadic.posterior:DyadicPosterior "
-    "models.dyadic.chain_posterior:ChainPosterior",
+    "Studies": "coverage_study load_study Study signals Autoregressive Family families "
+    "families:curves families:surfaces families:together",
+    "Extending": "Likelihood Posterior PooledCART Leaf LeafPosterior",
+    "What some calls return": "fitting.table_fit:TableFit fitting.jump_fit:JumpFit "
+    "models.nondyadic.jumps:Jumps models.dyadic.posterior:TreePosterior "
+    "models.dyadic.posterior:DyadicPosterior models.dyadic.chain_posterior:ChainPosterior",
 }
 # Public so that other layers can call them, but of no use to a user.
 PLUMBING = {"depth", "given_tree", "init", "log_probabilities", "pool", "relative_scales", "sites"}
 PLUMBING |= {"condition", "layout", "schedule", "solve", "target"}
+PLUMBING |= {"interior", "is_linear", "observations", "pilot", "shows_dispersion"}
 
 
 def markdown(docstring: str) -> str:
@@ -59,16 +60,17 @@ def members(cls: type) -> Iterator[str]:
         is_property = isinstance(member, property | functools.cached_property)
         if name.startswith("_") or name in fields or not (is_property or callable(member)):
             continue
-        if member.__doc__ and name not in PLUMBING:
+        if member.__doc__ and (name not in PLUMBING or cls is jaxcart.Leaf):
             text = markdown(member.__doc__).strip().replace("\n", "\n  ").replace("\n  \n", "\n\n")
             yield f"- `{name if is_property else call(name, member)}`: {text}\n"
 
 
 def entry(name: str) -> str:
     thing = pkgutil.resolve_name(f"jaxcart.{name}") if ":" in name else getattr(jaxcart, name)
-    name, is_class = name.rpartition(":")[2], inspect.isclass(thing)
-    is_called = not inspect.ismodule(thing) and name in jaxcart.__all__
-    is_called &= not inspect.isabstract(thing) and name not in ("Band", "Study")
+    is_class = inspect.isclass(thing)
+    name = name.rpartition(":")[2] if is_class else name.replace(":", ".")
+    is_called = not inspect.ismodule(thing) and name.partition(".")[0] in jaxcart.__all__
+    is_called &= not inspect.isabstract(thing) and name not in ("Band", "Fit", "Study")
     parts = [f"### {name}\n"]
     if is_called:
         parts.append(f"`{call(name, thing.__init__ if is_class else thing)}`\n")
