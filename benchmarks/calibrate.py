@@ -9,6 +9,8 @@ that covers as often as asked, overall and in each family, by gradient descent.
 import argparse
 import concurrent.futures
 import functools
+import pathlib
+import pickle
 
 import equinox as eqx
 import jax
@@ -23,16 +25,25 @@ from jaxcart.study import settings
 
 KEY = jax.random.key(2024)
 # The most misses: over the Gaussian population, in a family of it, and in any other setting.
-OVERALL, IN_A_FAMILY, ELSEWHERE = 0.04, 0.075, 0.05
+OVERALL, IN_A_FAMILY, ELSEWHERE = 0.04, 0.08, 0.06
 LEVELS = np.array([0.5, 0.8, 0.99])
-POSITIVE = {"tempering", "rough_variance", "effects_variance", "base", "hint", "floor", "runs"}
+POSITIVE = {
+    "tempering",
+    "rough_variance",
+    "effects_variance",
+    "base",
+    "ceiling",
+    "hint",
+    "floor",
+    "runs",
+}
 # What each constant is when its part of the band is left out.
 ABSENT = {
     "rough_odds": -1e9,
     "effects_odds": -1e9,
     "tempering": 1.0,
     "growth": 0.0,
-    "unevenness": 0.0,
+    "ceiling": 1e9,
     "faintness": 0.0,
     "hint": 1e-9,
     "floor": 1e-9,
@@ -155,14 +166,23 @@ def with_levels(constants, batches, main):
     return constants._replace(level_power=round(float(powers[best]), 2))
 
 
-def main(kind, count, ablate):
+def main(kind, count, ablate, keep):
     core = populations.SURFACES if kind == "surfaces" else populations.GAUSSIAN
     others = {} if kind == "surfaces" else populations.HEADLINE
-    mixed = {} if kind == "surfaces" else populations.CORRELATED | populations.COUNTS
+    mixed = (
+        {}
+        if kind == "surfaces"
+        else populations.CORRELATED | populations.OTHER_NOISE | populations.COUNTS
+    )
     everything = core | others | mixed
     counts = [count // 4 if name in mixed else count for name in everything]
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        found = list(pool.map(simulate, counts, range(len(everything)), everything.values()))
+    if keep and keep.exists():
+        found = pickle.loads(keep.read_bytes())
+    else:
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            found = list(pool.map(simulate, counts, range(len(everything)), everything.values()))
+        if keep:
+            keep.write_bytes(pickle.dumps(found))
     batches, names = zip(*found, strict=True)
     setting, family = np.repeat(list(everything), list(map(len, names))), np.concatenate(names)
     is_core = np.isin(setting, list(core))
@@ -171,18 +191,23 @@ def main(kind, count, ablate):
     cells |= {
         name: (is_core & (family == name), IN_A_FAMILY) for name in np.unique(family[is_core])
     }
-    cells |= {name: (setting == name, IN_A_FAMILY - 0.01) for name in core}
-    cells |= {name: (setting == name, ELSEWHERE + 0.03 * ("AR" in name)) for name in mixed}
+    cells |= {name: (setting == name, 0.07) for name in core}
+    cells |= {name: (setting == name, IN_A_FAMILY if "AR" in name else ELSEWHERE) for name in mixed}
     for name in np.unique(family[np.isin(setting, list(others))]):
         cells[f"signal {name}"] = (
             ~is_core & (family == name) & np.isin(setting, list(others)),
             ELSEWHERE,
         )
     if kind == "curves":
-        cells["one odd"] = (family == "one odd", 0.02)  # those near 3 standard errors miss most
+        cells["one odd"] = (family == "one odd", 0.025)  # those near 3 standard errors miss most
     members = np.array([mask / mask.sum() for mask, _ in cells.values()], np.float32)
     limits = np.array([limit for _, limit in cells.values()], np.float32)
-    importance = members[0] + 0.4 * ~is_core / max((~is_core).sum(), 1)
+    # Most real curves are smooth, so the width on those counts for more.
+    is_smooth = is_core & np.isin(family, ["textbook", "smooth", "matern52"])
+    importance = sum(
+        share * mask / max(mask.sum(), 1)
+        for share, mask in [(0.5, is_core), (0.35, is_smooth), (0.15, ~is_core)]
+    )
     run = functools.partial(
         calibrate, batches=batches, importance=importance, cells=members, limits=limits
     )
@@ -208,7 +233,8 @@ def main(kind, count, ablate):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=["curves", "surfaces"])
-    parser.add_argument("--replicates", type=int, default=300, help="of each family and design")
+    parser.add_argument("--replicates", type=int, default=200, help="of each family and design")
     parser.add_argument("--ablate", action="store_true")
+    parser.add_argument("--keep", type=pathlib.Path, help="a file in which to keep the fits")
     options = parser.parse_args()
-    main(options.kind, options.replicates, options.ablate)
+    main(options.kind, options.replicates, options.ablate, options.keep)

@@ -60,6 +60,10 @@ CORRELATED = {
     f"AR(1) {rho}": {"truth": CURVES, "n": 512, "noise": jc.Autoregressive(rho)}
     for rho in (0.5, 0.8, 0.9)
 }
+OTHER_NOISE = {
+    "faint": {"truth": jc.families.curves(sd=(0.1, 0.7)), "n": 1024},
+    "uneven noise": {"truth": CURVES, "n": 1024, "noise_scale": lambda t: 0.4 + 1.6 * t},
+}
 RATES, ODDS = (jc.families.curves(sd=(0.3, 1.5), mean=mean) for mean in ((-1, 3), (-2, 2)))
 COUNTS = {
     "Poisson": {"truth": RATES, "n": 600, "likelihood": "poisson"},

@@ -5,6 +5,7 @@ Each replicate of a study draws a truth of its own, so coverage is an average ov
 
 import functools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -36,8 +37,8 @@ class Family(eqx.Module):
     """
 
     shape: Shape
-    sd: Float[np.ndarray, "2"] = eqx.field(default=(0.7, 7.0), converter=np.float64)
-    mean: Float[np.ndarray, "2"] = eqx.field(default=(0.0, 0.0), converter=np.float64)
+    sd: Any = eqx.field(default=(0.7, 7.0), converter=np.float64)
+    mean: Any = eqx.field(default=(0.0, 0.0), converter=np.float64)
 
     def __check_init__(self) -> None:
         require(

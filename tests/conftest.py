@@ -10,6 +10,21 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def share_compilations(tmp_path_factory):
+    """Most of the tests' time is compilation, so modules and workers share it on disk."""
+    folder = tmp_path_factory.getbasetemp().parent / "compilations"
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.5)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def free_compilations():
+    """Each kernel maps memory of its own, and Linux allows a process only so many maps."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64():

@@ -14,6 +14,8 @@ from jaxtyping import Array, ArrayLike, Float
 Values = Float[Array, "*points"]
 Scalar = Float[Array, ""]
 
+_SHARED_SDS = 2.5  # what a band around a straight line spans
+
 
 class Constants(NamedTuple):
     """``python benchmarks/calibrate.py`` sets them."""
@@ -21,21 +23,21 @@ class Constants(NamedTuple):
     tempering: Any  # the power of the evidence
     rough_odds: Any  # the log prior odds of the rough rival
     rough_variance: Any  # a factor on its variance
-    effects_odds: Any  # the log prior odds of an effect for each site
+    effects_odds: Any  # the same two, for an effect at each site
     effects_variance: Any
-    base: Any  # the square of the multiplier is base + growth * log(the fit's degrees of freedom)
-    growth: Any
-    unevenness: Any  # the power of how far the mean leverage exceeds the typical one
-    faintness: Any  # the log of the factor on the band if y is nearly all noise
-    hint: Any  # the further reach for each unit of a jump's score,
-    hurdle: Any  # beyond this much
     floor: Any  # the share of the typical variance that is added everywhere
-    runs: Any  # what the doubt about the correlation costs
+    base: Any  # the square of the multiplier is base + growth * log(the trees' parameters)
+    growth: Any
+    faintness: Any  # the log of a factor on it, if y is all noise
+    runs: Any  # what the doubt about dependent noise costs in degrees of freedom
+    hint: Any  # the further reach for each unit of a jump's score
+    hurdle: Any  # beyond this much
+    ceiling: Any  # as ``base``, for the band that each site's own data would give
     level_power: Any
 
 
-CURVES = Constants(0.5, 1.8, 0.7, 4.0, 1.0, 5.7, 3.7, 0.0, 0.2, 1.2, 0.5, 0.01, 1.0, 0.3)
-SURFACES = Constants(0.5, 0.0, 1.0, 4.0, 1.0, 5.7, 2.0, 0.0, 0.2, 0.0, 0.5, 0.2, 1.0, 0.3)
+CURVES = Constants(0.3, 1.25, 0.55, 5.7, 4.0, 0.01, 1.0, 4.5, 0.8, 1.0, 1.8, 0.6, 3.0, 0.3)
+SURFACES = Constants(0.5, 0.0, 1.0, 5.7, 4.0, 0.1, 3.0, 1.5, 0.5, 1.0, 0.1, 0.5, 6.0, 0.3)
 
 
 class Doubts(NamedTuple):
@@ -62,8 +64,8 @@ class Ingredients(NamedTuple):
     log_evidences: Float[Array, "3"]
     log_priors: Float[Array, "3"]  # minus infinity for a rival that does not apply
     pulls: Float[Array, "2 *points"]  # the score of a jump that lowers f here, or that raises it
-    typical_variance: Values
-    unevenness: Scalar
+    own_variance: Values  # of the site's own data; vast if there are none
+    typical_variance: Values  # that the trees have where the noise is as it is here
     noise_share: Scalar  # of the variance of one observation
     parameters: Scalar  # the trees' effective number
     doubts: Doubts
@@ -77,16 +79,20 @@ def edges(parts: Ingredients, level: ArrayLike, constants: Constants) -> tuple[V
     middle = (shares * parts.means).sum(0)
     variance = (shares * factors * parts.variances).sum(0) + c.floor * parts.typical_variance
 
-    z = jnp.sqrt(c.base + c.growth * jnp.log(jnp.maximum(parts.parameters, 1)))
-    z *= parts.unevenness**c.unevenness * jnp.exp(c.faintness * parts.noise_share)
+    log_size = jnp.log(jnp.maximum(parts.parameters, 1))
+    # Where f is faint beside the noise, more of it hides.
+    z = jnp.sqrt(c.base + c.growth * log_size) * jnp.exp(c.faintness * parts.noise_share**4)
     stretch = (jnp.log1p(-jnp.asarray(level)) / jnp.log(0.05)) ** c.level_power
     freedom = 1 / (1 / doubts.freedom + c.runs * doubts.runs + 1e-6)
-    half = jnp.sqrt(
-        student(z * stretch, freedom) ** 2 * variance
-        + student(3 * stretch, doubts.num_groups - 1) ** 2 * (doubts.shared**2).sum(0)
-    )
-    sd = jnp.sqrt(parts.variances[0])
+    sd = jnp.sqrt(parts.typical_variance)
+    half = student(stretch * z, freedom) * jnp.sqrt(variance)
     half += stretch * c.hint * sd * jax.nn.relu(sd * parts.pulls - c.hurdle)
+
+    # Beside a jump the variance can far exceed that of a site's own data, which the mean lies near.
+    alone = jnp.sqrt(c.ceiling + 2 * log_size)
+    half = jnp.minimum(half, student(stretch * alone, freedom) * jnp.sqrt(parts.own_variance))
+    shared = student(stretch * _SHARED_SDS, doubts.num_groups - 1) ** 2 * (doubts.shared**2).sum(0)
+    half = jnp.sqrt(half**2 + shared)
     # Around another reading of the noise, the band has half its width again.
     below, above = half + jax.nn.relu(jnp.stack([doubts.below, doubts.above]) - half / 2)
     return middle - below, middle + above

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxcart.arrays import AnyArray
 
-PerRow = Float[AnyArray, " rows"]
+PerRow = Float[Any, " rows"]  # NumPy's on the way into the engine, and JAX's inside it
 
 
 class Groups(eqx.Module):

@@ -48,12 +48,21 @@ def shifted(field: PerSite, step: ArrayLike, axis: int) -> PerSite:
     return jnp.where(inside, jnp.roll(field, -step, axis), 0)  # type: ignore[operator]
 
 
+def precision_around(precision: PerSite) -> PerSite:
+    """The greatest nearby, so that one weak row does not count as a noisy place. It is never 0."""
+    typical = jnp.exp(jnp.log(precision).mean(where=precision > 0))
+    near = jax.lax.reduce_window(
+        precision, 0.0, jax.lax.max, (3,) * precision.ndim, (1,) * precision.ndim, "SAME"
+    )
+    return jnp.where(near > 0, near, typical)
+
+
 class Design(eqx.Module):
     """All that the noise and the models need to know of x. The defaults suit one axis of sites."""
 
-    site: eqx.AbstractVar[Int[AnyArray, " rows"] | None]  # flat; None if row i is at site i
-    is_series: eqx.AbstractVar[Bool[ArrayLike, ""]]  # whether the noise of sites may be correlated
-    is_even: eqx.AbstractVar[Bool[ArrayLike, ""]]  # whether many steps between sites are alike
+    site: Int[AnyArray, " rows"] | None  # flat; None if row i is at site i
+    is_series: Bool[ArrayLike, ""]  # whether the noise of sites may be correlated
+    is_even: Bool[ArrayLike, ""]  # whether many steps between sites are alike
     is_ordered: ClassVar[bool] = True  # by x; otherwise the sites are ordered by the estimate of f
     num_adjacent: ClassVar[int] = 4  # how many of a row's neighbours are close by
 
@@ -67,8 +76,18 @@ class Design(eqx.Module):
         """Where each site lies, in any units. Groups may differ in their slope along these."""
 
     @abc.abstractmethod
+    def interpolate(self, y: PerRow, weights: PerRow) -> tuple[PerRow, PerRow]:
+        """A guess at each y from other sites, and its variance if a weight is a precision."""
+
     def predict(self, y: PerRow, weights: PerRow) -> tuple[PerRow, PerRow]:
-        """A guess at each y from other rows, and its variance if a weight is a precision."""
+        """As ``interpolate``, but from the other rows at the same site where there are any."""
+        guess, variance = self.interpolate(y, weights)
+        if self.site is None:
+            return guess, variance
+        means, total = map(self.at_rows, self.means(y, weights))
+        others = total - weights
+        is_tied, tied_guess = others > 1e-3 * total, y + ratio((means - y) * total, others)
+        return jnp.where(is_tied, tied_guess, guess), jnp.where(is_tied, ratio(1, others), variance)
 
     def arranged(self, level: PerRow, weights: PerRow) -> "Design":
         """The design in which to look for neighbours, given an estimate of f."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxcart.arrays import AnyArray
 from jaxcart.data.columns import Column
@@ -25,11 +25,8 @@ class Line(Design):
     """Rows sorted by x. A model answers at the sites."""
 
     sites: Sites
-    site: Int[AnyArray, " rows"] | None
     num_sites: int
     num_rows: int  # both without the padding
-    is_series: Bool[ArrayLike, ""]
-    is_even: Bool[ArrayLike, ""]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,8 +38,8 @@ class Line(Design):
     def rows_of(self, values: Float[Array, " sites"]) -> PerRow:
         return self.at_rows(values)
 
-    def predict(self, y: PerRow, weights: PerRow) -> tuple[PerRow, PerRow]:
-        """From the other rows at the same site, or else along a line through the two beside it."""
+    def interpolate(self, y: PerRow, weights: PerRow) -> tuple[PerRow, PerRow]:
+        """Along a line through the two sites beside each."""
         means, total = self.means(y, weights)
         toward_next = (1 + self.sites.position) / 2
         shares = {
@@ -52,12 +49,7 @@ class Line(Design):
         shares = {step: ratio(share, sum(shares.values())) for step, share in shares.items()}
         guess = sum(share * shifted(means, step, 0) for step, share in shares.items())
         variance = sum(ratio(share**2, shifted(total, step, 0)) for step, share in shares.items())
-        guess, variance, means, total = map(self.at_rows, (guess, variance, means, total))
-
-        others = total - weights
-        is_tied = others > 1e-3 * total
-        tied_guess = y + ratio((means - y) * total, others)
-        return jnp.where(is_tied, tied_guess, guess), jnp.where(is_tied, ratio(1, others), variance)
+        return self.at_rows(jnp.asarray(guess)), self.at_rows(jnp.asarray(variance))
 
 
 def line_layout(
@@ -76,10 +68,10 @@ def line_layout(
         point_of_row[ranked] = site
     capacity = capacity_for(num_rows)
     line = Line(
-        Sites.at(sites, capacity_for(len(sites))),
-        np.pad(site, (0, capacity - num_rows), "edge") if len(sites) < num_rows else None,
-        len(sites),
-        num_rows,
+        sites=Sites.at(sites, capacity_for(len(sites))),
+        site=np.pad(site, (0, capacity - num_rows), "edge") if len(sites) < num_rows else None,
+        num_sites=len(sites),
+        num_rows=num_rows,
         is_series=num_rows < _MOST_ROWS_A_SITE_IN_A_SERIES * len(sites),
         is_even=_is_even(sites),
     )

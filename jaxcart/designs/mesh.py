@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxcart.data.columns import Column
 from jaxcart.data.units import Units
@@ -39,16 +39,10 @@ class Mesh(Design):
     """Rows in the bins of a lattice. A model answers at the rows."""
 
     num_adjacent: ClassVar[int] = 9
-    is_even: ClassVar[bool] = True
 
     points: Points
     nearest: Int[Array, "neighbours rows"] | None  # None for an image, whose rows are its pixels
-    is_series: Bool[ArrayLike, ""]
     image_shape: tuple[int, ...] | None = eqx.field(static=True)
-
-    @property
-    def site(self) -> Int[Array, " rows"] | None:  # type: ignore[override]
-        return None if self.image_shape == self.shape else self.points.bin
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,7 +57,7 @@ class Mesh(Design):
         found = jnp.where(weights > 0, values, jnp.nan)[nearest]
         return jnp.where(nearest == jnp.arange(len(values)), jnp.nan, found)
 
-    def predict(self, y: PerRow, weights: PerRow) -> tuple[PerRow, PerRow]:
+    def interpolate(self, y: PerRow, weights: PerRow) -> tuple[PerRow, PerRow]:
         around, precision = (jnp.nan_to_num(self.neighbours(v, weights)) for v in (y, weights))
         total = precision.sum(0)
         guess = y + ratio((precision * (around - y)).sum(0), total)
@@ -99,12 +93,11 @@ def _window(shape: tuple[int, ...]) -> Int[Array, "neighbours pixels"]:
 def image_layout(
     frame: Frame, shape: tuple[int, ...], observed: Bool[np.ndarray, " rows"]
 ) -> Layout:
-    mesh = Mesh(
+    points, has_own_bins = (
         frame.points(np.indices(shape, float).reshape(len(shape), -1)),
-        None,
         frame.bins == shape,
-        shape,
     )
+    mesh = Mesh(None if has_own_bins else points.bin, has_own_bins, True, points, None, shape)
     point_of_row = np.arange(len(observed)) if observed.all() else None
     return Layout(
         mesh, None, len(observed), point_of_row, MeshLocator(frame, observed.reshape(shape))
@@ -120,9 +113,8 @@ def scattered_layout(
     points, nearest = frame.points(np.pad(seen, padding)), np.pad(frame.nearest(seen), padding)
     # Points that fill most bins, one to each, are the pixels of an image.
     occupied = len(np.unique(np.ravel_multi_index(frame.places(seen), frame.bins)))
-    mesh = Mesh(
-        points, jax.device_put(nearest), occupied == len(order) > math.prod(frame.bins) / 2, None
-    )
+    is_series = occupied == len(order) > math.prod(frame.bins) / 2
+    mesh = Mesh(points.bin, is_series, True, points, jax.device_put(nearest), None)
     point_of_row = np.argsort(order) if observed.all() else None
     return Layout(mesh, order, capacity, point_of_row, MeshLocator(frame, seen))
 

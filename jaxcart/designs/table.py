@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxcart.data.columns import Column
 from jaxcart.data.units import Units
@@ -26,15 +26,12 @@ class Table(Design):
     """Binned rows. Each is a site of its own, and a model answers at them."""
 
     is_ordered: ClassVar[bool] = False
-    is_series: ClassVar[bool] = False
-    is_even: ClassVar[bool] = False
 
     space: RuleSpace
     bins: Bins
     num_rows: int  # that are not padding
     depth: int = eqx.field(static=True)  # that so many rows call for in a tree
     level: PerRow | None = None  # the estimate of f at each site, which they are sorted by
-    site: Int[Array, " rows"] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,7 +41,7 @@ class Table(Design):
         assert self.level is not None
         return self.level[None]
 
-    def predict(self, y: PerRow, weights: PerRow) -> tuple[PerRow, PerRow]:
+    def interpolate(self, y: PerRow, weights: PerRow) -> tuple[PerRow, PerRow]:
         return jnp.full_like(y, jnp.average(y, weights=weights)), jnp.zeros_like(y)
 
     def neighbours(self, values: PerRow, weights: PerRow) -> Float[Array, "neighbours rows"]:
@@ -54,7 +51,9 @@ class Table(Design):
         return jnp.where(is_flat, jnp.nan, super().neighbours(values, weights))
 
     def arranged(self, level: PerRow, weights: PerRow) -> "Table":
-        order = jnp.argsort(jnp.where(weights > 0, level, jnp.inf))
+        # Rows of equal level are shuffled, or a table that is sorted by y would seem to have no noise.
+        shuffle = jnp.arange(len(level), dtype=jnp.uint32) * jnp.uint32(2654435761)
+        order = jnp.lexsort((shuffle, jnp.where(weights > 0, level, jnp.inf)))
         site = jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
         return dataclasses.replace(self, level=level[order], site=site)
 
@@ -74,7 +73,7 @@ def table_layout(
     capacity = -(-num_rows // grain) * grain
     bins = jax.device_put(np.pad(binning.bins(seen), ((0, capacity - num_rows), (0, 0))))
     point_of_row = np.arange(num_rows) if observed.all() else None
-    table = Table(binning.space, bins, num_rows, depth)
+    table = Table(None, False, False, binning.space, bins, num_rows, depth)
     return Layout(
         table, np.flatnonzero(observed), capacity, point_of_row, TableLocator(binning, num_rows)
     )

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxcart.bands.default import typical_leverage
@@ -101,15 +100,18 @@ def alternate(
     rho = correlated.noise.correlation[0].max()
     lead = (correlated.log_evidence - independent.log_evidence) / _BENEFIT_OF_DOUBT
     lead -= _UNEVEN_HURDLE * ~jnp.asarray(design.is_even)
-    wins = (lead > 0.5 - 2 * rho) & (rho > correlation.LEAST)
+    wins = (lead > 1 - 2.3 * rho + 12 / jnp.count_nonzero(response.copies)) & (
+        rho > correlation.LEAST
+    )
     gap = independent.estimate.value - correlated.estimate.value
     toward_independent = jnp.clip(1 - lead, 0, 1) * jnp.stack([-gap, gap])
 
-    # A fit that follows nearly every row may be following correlated noise around a sharp f.
+    # On a surface the lower precision blurs edges badly, which counts against the correlated reading.
+    # So a fit that follows nearly every pixel may still be following noise around a sharp f.
     seen, data = response.copies > 0, correlated.data
     leverage = typical_leverage(independent.estimate.variance * independent.data.precision, seen)
     is_close = -lead * _BENEFIT_OF_DOUBT < _CLOSE * seen.sum()
-    in_doubt = (leverage > _CLOSE) & is_close & (rho > correlation.LEAST) & design.is_even
+    in_doubt = (leverage > _CLOSE) & is_close & (rho > correlation.LEAST) & (len(design.shape) > 1)
     noise_reach = in_doubt * tails.BULK * jnp.sqrt(ratio(1, data.precision * data.inflation))
     return _pick(wins, correlated, independent), jnp.where(wins, toward_independent, noise_reach)
 
@@ -125,8 +127,7 @@ def _run_pass(
     previous: Any,
 ) -> Reading:
     data = noise.working_data(likelihood, response, estimate.value)
-    counts = likelihood.observations(response)
-    units = _prior_units(estimate.value, data.precision * data.inflation, counts, likelihood.reach)
+    units = _prior_units(likelihood, response, estimate.value, data.precision * data.inflation)
     posterior = model.condition(design, standardized(data, units), rng_key, previous)
     value = units.restore(design.rows_of(posterior.mean()))
     variance = (units.scale * design.rows_of(posterior.sd())) ** 2
@@ -146,12 +147,19 @@ def standardized(data: WorkingData, units: Units) -> WorkingData:
     return data._replace(y=y, precision=data.precision * units.scale**2)
 
 
-def _prior_units(value: PerRow, precision: PerRow, counts: PerRow, reach: float) -> Units:
+def _prior_units(
+    likelihood: Likelihood, response: Response, value: PerRow, precision: PerRow
+) -> Units:
     """The mean and sd of y without its outliers, or enough for the prior to reach a tall peak."""
-    noise = jnp.minimum(counts.sum() / capped(precision).sum(), reach**2)
-    # A row of little weight says little about how far f reaches.
-    shares = jnp.minimum(precision * noise, counts) if reach == np.inf else counts
-    loc = jnp.average(value, weights=shares)
+    shares = likelihood.observations(response)
+    noise = jnp.minimum(shares.sum() / capped(precision).sum(), likelihood.reach**2)
+    if likelihood.is_linear:
+        # A row of little weight says little about how far f reaches.
+        shares *= jnp.minimum(response.size, 1)
+        loc = jnp.average(value, weights=shares)
+    else:
+        # Where there are no events, a prior that followed the estimate would sink along with it.
+        loc = likelihood.link(noises.overall_mean(likelihood, response))
     squares = (value - loc) ** 2
     farthest = (jnp.minimum(shares, 1) * squares).max()
     return Units(
@@ -185,6 +193,8 @@ def _with_correlation(
     by_differences, bend = correlation.from_differences(
         *design.means(y, precision * noise.dispersion)
     )
+    if noise.tails is not None:  # most differences of such data are zero, and the rest are clipped
+        by_differences *= ~noise.tails.strays.any()
     is_suspected = correlation.is_suspected(by_differences, lags, leverage, seen.sum())
 
     restarts = state.is_correlated & (state.num_passes == 0)
@@ -194,7 +204,7 @@ def _with_correlation(
     if response.dispersion is None and likelihood.is_linear:
         variance = jnp.maximum(correlation.variance_given(bend, guess), resolution() ** 2)
         noise = noise._replace(dispersion=jnp.where(restarts, variance, noise.dispersion))
-    return noise, design.is_series & is_suspected
+    return noise, is_suspected & design.is_series
 
 
 def _log_evidence(

@@ -61,7 +61,7 @@ class Model(eqx.Module):
         def is_default(field: dataclasses.Field[Any]) -> bool:
             value = getattr(self, field.name)
             is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
-            return not is_traced and np.array_equal(value, field.default)
+            return not is_traced and np.array_equal(value, np.asarray(field.default))
 
         settings = (field for field in dataclasses.fields(self) if field.init)
         return Promise.MEASURED if all(map(is_default, settings)) else Promise.UNMEASURED

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxcart.arrays import AnyArray
 from jaxcart.bands.default import Doubts
@@ -19,7 +19,6 @@ from jaxcart.engine.model import Model
 from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.noise import tails
 from jaxcart.posteriors.linked import Linked
-from jaxcart.posteriors.posterior import Posterior
 
 PerRow = Float[AnyArray, " rows"]
 Scalar = Float[Array, ""]
@@ -44,13 +43,13 @@ class NoiseReport(NamedTuple):
     scale: PerSite  # the root of the dispersion
     correlation: Float[Array, " axes"]
     heaviness: Scalar
-    outliers: Float[Array, " rows"]  # for the design's rows: whether each was pulled in
+    outliers: Bool[Array, " rows"]  # for the design's rows: whether each was pulled in
     outliers_count: Scalar  # the share of them that counts toward the mean
     group_sd: Scalar
 
 
 class Solution(NamedTuple):
-    posterior: Posterior  # of f in ``units``, at the points where the model answers
+    posterior: Any  # of f in ``units``, at the points where the model answers
     own: Any  # the model's own result, before any link
     units: Units
     noise_unit: Float[ArrayLike, ""]  # turns the report's scale into the caller's
@@ -114,13 +113,14 @@ def _prepare(
     weights = xp.ones_like(y) if problem.weights is None else problem.weights
     seen = weights > 0
     units = Units.of(y, weights, 0.0 if noise_scale is None else noise_scale) if scales else Units()
+    size = xp.where(seen, problem.size, 0)
+    y = y / xp.where(seen, size, 1)
     if likelihood.least_dispersion:  # a weight repeats a count
-        copies, size, noise_unit = weights, xp.where(seen, problem.size, 0), 1.0
-        y = y / xp.where(seen, size, 1)
+        copies, noise_unit = weights, 1.0
     else:
         # Once the typical weight has moved into the scale of the noise, any weights fit a float.
         copies = seen * (1.0 if noise_scale is None else xp.clip(weights, 1, _MOST_COPIES))
-        size = weights / xp.maximum(copies, 1)
+        size = size * weights / xp.maximum(copies, 1)
         typical = capped(size).sum() / seen.sum()
         size, noise_unit = size / typical, units.scale * xp.sqrt(typical)
     dispersion = None
@@ -164,7 +164,7 @@ def _learn(
         jnp.sqrt(jnp.where(weight > 0, by_site, variance)),
         noise.correlation[0],
         zero if found is None else found.heaviness,
-        0 * seen if found is None else found.excess != 0,
+        jnp.zeros(len(seen), bool) if found is None else found.excess != 0,
         zero if found is None else ratio(abs(found.counted).sum(), abs(found.removed).sum()),
         zero if noise.groups is None else jnp.sqrt(noise.groups.variance),
     )
@@ -181,19 +181,24 @@ def _doubts(
     if noise.tails is not None:
         y = noise.without_effects(likelihood, response, estimate.value)
         sd = noise.sd(likelihood, response, estimate.value)
-        confused = tails.mistaken_for(design, noise.tails, response.weights, y, estimate.fit, sd)
+        slope = likelihood.mean_and_slope(estimate.value)[1]
+        leverage = jnp.minimum(estimate.variance * ratio(slope, sd) ** 2, 1)
+        confused = tails.mistaken_for(
+            design, noise.tails, response.weights, y, estimate.fit, sd, leverage
+        )
         # Downward, a step in the mean is longer on the link than its slope says, and upward shorter.
         ends = estimate.fit + jnp.stack([-confused[0], confused[1]])
         ends = likelihood.link(jnp.clip(ends, *likelihood.interior()))
-        steps = jnp.minimum(jnp.abs(ends - estimate.value), 4 * likelihood.reach)
-        moves = jnp.maximum(moves, steps)
+        moves = jnp.maximum(
+            moves, jnp.minimum(jnp.abs(ends - estimate.value), 8 * likelihood.reach)
+        )
     below, above = jnp.maximum(jax.vmap(design.largest)(moves * (response.copies > 0)), 0) / scale
 
     shared, num_groups = jnp.zeros((0, *design.shape)), jnp.array(jnp.inf, float)
     runs = (reading.data.inflation - 1) / jnp.count_nonzero(response.copies)
     if noise.groups is not None:
-        runs += noise.groups.left_in.mean(where=response.copies > 0) / noise.groups.count
-        shared, num_groups = noise.groups.shared / scale, noise.groups.count
+        runs += noise.groups.left_in.mean(where=response.copies > 0) / noise.groups.num_groups
+        shared, num_groups = noise.groups.shared / scale, noise.groups.num_groups
     return Doubts(below, above, noise.freedom, runs, shared, num_groups)
 
 

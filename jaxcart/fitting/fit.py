@@ -19,7 +19,7 @@ from jaxcart.models.choice import read_model
 from jaxcart.models.nondyadic.cart import NonDyadicCART
 from jaxcart.models.table.cart import TableCART
 
-_RESULTS = {TableCART: TableFit, NonDyadicCART: JumpFit}
+_RESULTS: dict[type, type[Fit]] = {TableCART: TableFit, NonDyadicCART: JumpFit}
 
 
 def fit(

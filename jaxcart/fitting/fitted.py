@@ -165,8 +165,10 @@ class Fit:
             )
 
     def _shaped(self, band: Band, points: tuple[Column, ...], shape: tuple[int, ...]) -> Band:
-        edges = (_checked(edge).reshape(shape) for edge in (band.lower, band.center, band.upper))
-        return Band(*edges, band.level, band.name, band.promise, self._scene(points))  # type: ignore[call-arg]
+        lower, center, upper = (
+            _checked(edge).reshape(shape) for edge in (band.lower, band.center, band.upper)
+        )
+        return Band(lower, center, upper, band.level, band.name, band.promise, self._scene(points))
 
     def __repr__(self) -> str:
         data = self.data

@@ -36,8 +36,10 @@ def describe_noise(
         scale = "" if likelihood.is_linear else " on the scale of the link"
         sd = solution.units.scale * float(report.group_sd)
         lines.append(f"{data.groups.max() + 1:,} groups, whose effects have sd {sd:.3g}{scale}")
-    if num_outliers and not likelihood.least_dispersion:
-        role = "counted in the mean around them" if report.outliers_count > 0.5 else "weighted down"
+    is_counted = report.outliers_count > 0.5
+    # Any rare event is far from its mean, and that is no news.
+    if num_outliers and not (likelihood.least_dispersion and is_counted):
+        role = "counted in the mean around them" if is_counted else "weighted down"
         lines.append(f"{num_outliers:,} outlier(s), {role}")
     return lines
 

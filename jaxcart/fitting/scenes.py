@@ -32,7 +32,10 @@ class CurveScene(_Scene):
         from jaxcart.plot.curves import draw_band
 
         (x,) = self.data.covariates
-        defaults = {"data": (x.shown, self.data.rates), "labels": (x.name, self.data.rate_name)}
+        defaults: dict[str, Any] = {
+            "data": (x.shown, self.data.rates),
+            "labels": (x.name, self.data.rate_name),
+        }
         edges = band.lower, band.center, band.upper
         return draw_band(self.points[0].shown, *edges, band.title, ax, **(defaults | options))
 

@@ -32,7 +32,10 @@ class Poisson(Likelihood):
         return mean
 
     def simulate(self, rng_key: PRNGKeyArray, mean: Rows, size: Rows) -> Rows:
-        return jax.random.poisson(rng_key, size * mean).astype(float)
+        rate = size * mean
+        # JAX counts in 32 bits. Long before that runs out, the law is Gaussian.
+        large = jnp.round(rate + jnp.sqrt(rate) * jax.random.normal(rng_key, rate.shape))
+        return jnp.where(rate > 1e6, large, jax.random.poisson(rng_key, jnp.minimum(rate, 1e6)))
 
     def check(self, y: np.ndarray, size: np.ndarray) -> None:
         _require_counts(

@@ -29,7 +29,7 @@ class PooledCART(PooledModel):
 
     standardizes: ClassVar[bool] = False
 
-    leaf: Leaf
+    leaf: Leaf  # type: ignore[misc]
     split_probability: float = 0.5
     num_grids: int = eqx.field(default=16, static=True)
     max_depth: int = 32
@@ -37,8 +37,8 @@ class PooledCART(PooledModel):
     @property
     def pilot(self) -> Model:
         raise ValueError(
-            "PooledCART needs noise_scale, and leaves the rest of the noise to its leaf. "
-            "Give 1 if the leaf has no such scale."
+            "PooledCART needs noise_scale: give 1 if the leaf has no such scale. The leaf is its "
+            "likelihood, so it takes none of likelihood=, groups= and correlation=."
         )
 
     @jax.jit

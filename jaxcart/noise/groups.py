@@ -35,7 +35,7 @@ class GroupEffects(NamedTuple):
     leverage: PerRow  # the variance of the effect, over that of the row's own noise
     shared: Float[Array, "terms *sites"]  # the error in f is these, times independent N(0, 1)
     variance: Float[Array, ""]  # of the effects, on average over the rows
-    count: Float[Array, ""]
+    num_groups: Float[Array, ""]
 
 
 def estimate(
@@ -90,7 +90,7 @@ def estimate(
             information,
         )
 
-    def improve(_: int, covariance: Matrix) -> Matrix:
+    def improve(step: int, covariance: Matrix) -> Matrix:
         effects, doubt, *_ = given(covariance)
         second = jnp.mean(
             effects[:, :, None] * effects[:, None] + doubt, 0, where=total[:, None, None] > 0
@@ -112,6 +112,11 @@ def estimate(
     gap = jnp.linalg.inv(information) - jnp.linalg.inv(seen_by_trees + unused)
     sizes, directions = jnp.linalg.eigh(gap)
     shared = _einsum("k,jk,js->ks", jnp.sqrt(jnp.maximum(sizes, 0)), directions, polynomials)
+    # Rounding loses the information when effects dwarf the noise. Their mean has this much doubt.
+    ones_and_x = jnp.concatenate([jnp.ones_like(x[:1]), x])
+    least = _einsum("as,ab,bs->s", ones_and_x, covariance, ones_and_x) / count
+    least *= 1 - jnp.mean(left_in, where=total > 0)
+    shared = jnp.vstack([shared, jnp.sqrt(jnp.maximum(least - (shared**2).sum(0), 0))])
     return GroupEffects(
         (z * effects[groups.code]).sum(1),
         (basis * fixed).sum(1),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxcart.data.units import resolution
 from jaxcart.data.working import Response, WorkingData, ratio
@@ -93,15 +93,8 @@ def start(design: Design, likelihood: Likelihood, response: Response) -> tuple[E
     fit = y - (y - guess) * jax.lax.rsqrt(1 + response.size * variance)
 
     around = tails.Surroundings.of(design, y, response)
-    # A mean on the edge of the support would have no link, so it gets half an event.
-    (low, high), overall = likelihood.support, jnp.average(y, weights=weights)
-    margin = 0.5 / jnp.sum(response.size)
-    overall += margin * ((overall <= low).astype(int) - (overall >= high))
-    slope = likelihood.mean_and_slope(likelihood.link(overall))[1]
-    pull = _PILOT_EVENTS * likelihood.variance(overall) / (slope * likelihood.reach) ** 2
-    own = design.at_rows(design.totals(weights))
-    level = overall + ratio(own, own + pull) * (jnp.clip(guess, around.low, around.high) - overall)
-    value = likelihood.link(level)
+    guess = jnp.clip(guess, around.low, around.high)
+    value = guess if likelihood.is_linear else _first_value(design, likelihood, response, guess)
 
     if response.dispersion is None:
         squares = ratio((y - fit) ** 2, _unit_variance(likelihood, response, value))
@@ -114,6 +107,32 @@ def start(design: Design, likelihood: Likelihood, response: Response) -> tuple[E
     zeros, correlations = jnp.zeros_like(y), correlation.autoregressive(given, len(design.shape))
     noise = Noise(scale + zeros, correlations, jnp.array(jnp.inf, float), None, zeros, None)
     return Estimate(value, zeros, fit, jnp.array(0)), noise
+
+
+def overall_mean(likelihood: Likelihood, response: Response) -> Scalar:
+    """A mean on the edge of the support would have no link, so it gets half an event."""
+    (low, high), mean = likelihood.support, jnp.average(response.y, weights=response.weights)
+    return mean + 0.5 / jnp.sum(response.size) * ((mean <= low).astype(int) - (mean >= high))
+
+
+def _first_value(
+    design: Design, likelihood: Likelihood, response: Response, guess: PerRow
+) -> PerRow:
+    """A guess on the scale of the link, drawn toward the overall mean where the data say little."""
+    overall, own = (
+        overall_mean(likelihood, response),
+        design.at_rows(design.totals(response.weights)),
+    )
+    slope = likelihood.mean_and_slope(likelihood.link(overall))[1]
+    pull = _PILOT_EVENTS * likelihood.variance(overall) / (slope * likelihood.reach) ** 2
+
+    def drawn_in(mean: PerRow) -> PerRow:
+        mean = jnp.clip((own * mean + pull * overall) / (own + pull), *likelihood.interior())
+        return likelihood.link(mean)
+
+    # Beside a large step the neighbours' guess is far off, and each pass comes only so much closer.
+    alone = drawn_in(design.at_rows(design.means(response.y, response.weights)[0]))
+    return jnp.clip(drawn_in(guess), alone - 2 * likelihood.reach, alone + 2 * likelihood.reach)
 
 
 def update(
@@ -172,6 +191,8 @@ def _with_dispersion(
     freedom = counts * (1 - (1 - _DAMPING) * leverage)
     limit = jnp.where(estimate.is_pilot, _PILOT_LIMIT, noise.tails.limit)
     clipped = jnp.minimum(ratio(residuals**2, unit), limit**2 * old)
+    # Where the other rows are Gaussian, an outlier says nothing of their scale.
+    clipped = jnp.where((noise.tails.excess != 0) & ~noise.tails.are_known, 0, clipped)
     whole = jnp.maximum(clipped, ratio(noise.tails.counted**2, unit))
 
     # Heavy tails and correlation make each square say less about the variance.
@@ -188,12 +209,12 @@ def _with_dispersion(
     # A run of equal values is no evidence that the rare others cannot happen there.
     rare = ratio((counts * ratio(noise.tails.strays**2, unit)).sum(), counts.sum())
     local = jnp.maximum(local, jnp.maximum(rare / 2, resolution() ** 2))
-    least, certainty = likelihood.least_dispersion, 1.0
+    least, certainty = likelihood.least_dispersion, jnp.ones(())
     if least:
         certainty = dispersion.beyond_chance(counts * whole / least, counts * (1 - leverage))
         local = least + certainty * shows * jnp.maximum(local - least, 0)
     return noise._replace(dispersion=local, freedom=1 / ratio(certainty, leaf_freedom * worth))
 
 
-def _unit_variance(likelihood: Likelihood, response: Response, value: ArrayLike) -> PerRow:
+def _unit_variance(likelihood: Likelihood, response: Response, value: PerRow) -> PerRow:
     return ratio(likelihood.variance(likelihood.inverse_link(value)), response.size)

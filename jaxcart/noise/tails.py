@@ -52,7 +52,7 @@ class Surroundings(NamedTuple):
             first, second = jnp.maximum(first, values), jnp.clip(values, second, first)
         high, low = jnp.where(is_lone, second, jnp.maximum(second, jnp.stack([own, -own])))
         known = high >= -low
-        pair = neighbours[: design.num_adjacent // 2]
+        pair = neighbours[: (design.num_adjacent + 1) // 2]
         closest = jnp.stack([jnp.nanmin(pair, axis=0), jnp.nanmax(pair, axis=0)])
         return cls(
             jnp.where(known, -low, -jnp.inf), jnp.where(known, high, jnp.inf), closest, is_lone
@@ -87,6 +87,11 @@ class Tails(NamedTuple):
     is_lone: Bool[Array, " rows"]
 
     @property
+    def are_known(self) -> Bool[Array, ""]:
+        """Whether far rows are to be expected from what the other rows show."""
+        return (self.heaviness > 0.5) | self.strays.any()
+
+    @property
     def limit(self) -> Scalar:
         return _limit(self.heaviness)
 
@@ -99,7 +104,7 @@ def examine(
     sd: PerRow,
     handed_out: PerRow,
     informative: PerRow,
-    is_skewed: bool,
+    is_count: bool,
 ) -> Tails:
     """The fit saw y plus ``handed_out``. ``informative`` weighs the rows that show the noise.
 
@@ -111,7 +116,7 @@ def examine(
     heaviness = _ramp(jnp.maximum(jnp.abs(skew), kurtosis), 2.5, 4)
 
     limit = jnp.where(informative.any(), _limit(heaviness), _WILD)
-    excess = seen * (y - jnp.clip(y, *around.bounds(fit, sd, limit)))
+    excess = jnp.where(seen, y - jnp.clip(y, *around.bounds(fit, sd, limit)), 0)
     # A far row that stands on a shoulder is a peak of f. If more do than by chance, all are.
     sides, shoulders = jnp.stack([excess < 0, excess > 0]), around.shoulders(sd)
     heights = jnp.stack([around.high - y, y - around.low])
@@ -125,12 +130,19 @@ def examine(
     removed = excess + jnp.sign(excess) * back
 
     # Where many rows are equal, as rain is 0 on most days, the others are the noise.
-    has_atom = jnp.mean(y == jnp.roll(y, 1), where=seen) > 0.25
+    ends = (
+        bound(response.y, where=seen, initial=end)
+        for bound, end in ((jnp.min, jnp.inf), (jnp.max, -jnp.inf))
+    )
+    equals = jnp.stack([around.low == around.high, *(response.y == end for end in ends)])
+    has_atom = jnp.mean(equals, axis=1, where=seen).max() > 0.4
     signs = response.copies * jnp.sign(excess)
     sidedness = jnp.abs(ratio(signs.sum(), jnp.sqrt(jnp.abs(signs).sum())))
+    plausible = _WILD * sd + is_count * ratio(_MOST_LONE_ROWS, response.size)
     counted = jnp.maximum(
-        jnp.maximum(_ramp(sidedness, 2, 3), has_atom | is_skewed) * capped(jnp.abs(removed), _WILD),
-        _ramp(jnp.abs(skew), 2, 3) * jnp.minimum(jnp.abs(removed), _WILD * sd),
+        jnp.maximum(_ramp(sidedness, 2, 3), has_atom) * capped(jnp.abs(removed), _WILD),
+        jnp.maximum(_ramp(jnp.abs(skew), 3, 5), is_count)
+        * jnp.minimum(jnp.abs(removed), plausible),
     )
     strays = has_atom * seen * capped(jnp.abs(y - jnp.clip(y, around.low, around.high)), _WILD)
     return Tails(
@@ -162,7 +174,13 @@ def hand_out(design: Design, amounts: PerRow, weights: PerRow, sd: PerRow) -> Pe
 
 
 def mistaken_for(
-    design: Design, tails: Tails, weights: PerRow, y: PerRow, fit: PerRow, sd: PerRow
+    design: Design,
+    tails: Tails,
+    weights: PerRow,
+    y: PerRow,
+    fit: PerRow,
+    sd: PerRow,
+    leverage: PerRow,
 ) -> tuple[PerRow, PerRow]:
     """How far below and above the fit f would lie, had the noise and f been confused at a row.
 
@@ -170,17 +188,21 @@ def mistaken_for(
     is calm there. And where it has them, a row beside an edge may belong to the other side.
     """
     others = design.neighbours(fit, weights)[: design.num_adjacent]
-    tails_known = (tails.heaviness > 0.5) | tails.strays.any()
     is_spike = (tails.excess != 0) & (
-        ~tails_known | (jnp.nanmax(others, 0) - jnp.nanmin(others, 0) > sd)
+        ~tails.are_known | (jnp.nanmax(others, 0) - jnp.nanmin(others, 0) > sd)
     )
+    is_spike |= jnp.abs(tails.removed - tails.counted) > _WILD * sd
     spike = is_spike * (y - fit + jnp.sign(tails.excess) * BULK * sd)
 
     wildest = jnp.nanmax(
         ratio(jnp.nanmin(jnp.abs(others - y), axis=0), sd), where=weights > 0, initial=0
     )
     is_possible = (jnp.abs(others - y) < 2 * wildest * sd) & tails.can_stray
-    moves = jnp.concatenate([spike[None], jnp.where(is_possible, others - fit, 0)])
+    # Where the fit rests on one row, it is as far off as that row is.
+    own = tails.can_stray * jnp.maximum(2 * leverage - 1, 0) * jnp.minimum(wildest, 2 * BULK) * sd
+    moves = jnp.concatenate(
+        [jnp.stack([spike, own, -own]), jnp.where(is_possible, others - fit, 0)]
+    )
     moves *= tails.is_lone & (weights > 0)
     return -moves.min(axis=0, initial=0), moves.max(axis=0, initial=0)
 

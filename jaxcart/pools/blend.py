@@ -13,7 +13,7 @@ from jaxcart.bands import default
 from jaxcart.bands.band import Band, Promise
 from jaxcart.bands.default import Doubts, Ingredients
 from jaxcart.data.working import WorkingData, ratio
-from jaxcart.designs.design import PerSite, shifted
+from jaxcart.designs.design import PerSite, precision_around, shifted
 from jaxcart.designs.points import Points
 from jaxcart.designs.sites import Sites
 from jaxcart.pools.boxes import BoxPosterior
@@ -25,10 +25,6 @@ from jaxcart.pools.texture import Texture
 from jaxcart.posteriors.posterior import Posterior
 
 Values = Float[Array, " points"]
-
-# Beside a jump the pool's variance can far exceed that of a site's own data. A little more than
-# that is enough, as the mean lies near the data there.
-_MOST_LEVERAGE = 1.3
 
 
 class Blend(Posterior):
@@ -148,19 +144,19 @@ class Blend(Posterior):
     def ingredients(self) -> Ingredients:
         """What the default band is made of."""
         seen = self.precision > 0
-        most = self._read(jnp.where(seen, ratio(_MOST_LEVERAGE, self.precision), jnp.inf))
+        own_variance = self._read(1 / jnp.maximum(self.precision, 1e-20))
         means, variances = self._by_prior()
         typical = default.typical_leverage(self.leverage, seen)
-        typical_variance = typical * jnp.exp(-jnp.log(self.precision).mean(where=seen))
+        typical_variance = self._read(typical / precision_around(self.precision))
         doubts = self.doubts
         return Ingredients(
             means,
-            jnp.minimum(variances, most) + self._remoteness,
+            variances + self._remoteness,
             jnp.array([0, *(rival.log_evidence for rival in self.rivals)]),
             jnp.array([0, *(rival.log_prior for rival in self.rivals)]),
             self._read(self._pulls()),
+            jnp.where(self._remoteness > 0, 1e20, own_variance),
             typical_variance,
-            self.leverage.mean(where=seen) / typical,
             self.noise_share,
             self.leverage.sum(),
             doubts._replace(

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxcart.data.working import ratio
-from jaxcart.designs.design import PerSite
+from jaxcart.designs.design import PerSite, precision_around
 from jaxcart.designs.sites import Sites
 from jaxcart.pools.rival import Rival, Scalar
 
@@ -67,7 +67,9 @@ def _forecasts(steps: Array, y: Array, precision: Array) -> tuple[Array, Array]:
     def extend(before: _Stretch, stretch: _Stretch) -> tuple[_Stretch, tuple[Array, Array]]:
         return before.then(stretch), (before.mean, before.variance)
 
-    def add_site(before: _Stretch, site: tuple[Array, ...]) -> tuple[_Stretch, tuple[Array, Array]]:
+    def add_site(
+        before: _Stretch, site: tuple[Array, Array, Array]
+    ) -> tuple[_Stretch, tuple[Array, Array]]:
         return extend(before, _Stretch.of_site(*site))
 
     zero, sites = jnp.zeros_like(steps[0]), (steps, y, precision)
@@ -99,7 +101,8 @@ class RandomWalk(Rival):
         trees_log_evidence: Scalar,
     ) -> "RandomWalk":
         """f starts as N(0, ``scale``²). Like the trees', the evidence omits a constant a site."""
-        gaps = sites.gaps.at[0].set(0)
+        # It is as rough beside the noise in one place as in another.
+        gaps = sites.gaps.at[0].set(0) / precision_around(precision)
         matched = ratio(2 * jnp.maximum(trees_parameters, 2), jnp.sqrt(gaps * precision).sum()) ** 2
         steps = gaps[:, None] * matched * jnp.asarray(_AMPLITUDES)
         forward = steps.at[0].set(jnp.square(scale))

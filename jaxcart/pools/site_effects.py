@@ -11,7 +11,7 @@ from jaxcart.designs.design import PerSite
 from jaxcart.pools.rival import Rival
 
 _AMPLITUDES = (3.0, 12.0, 48.0)  # the variance of an effect, over that of a typical site's mean
-_TIES_POWER = 8  # so that the prior is a sixth as likely with five rows a site as with very many
+_TIES_POWER = 20  # so that effects are likely with ten rows a site, and unlikely with three
 
 
 class SiteEffects(Rival):

@@ -35,7 +35,11 @@ class Linked(Posterior):
     def at(self, points: Any) -> "Linked":
         return dataclasses.replace(self, trees=self.trees.at(points))  # type: ignore[attr-defined]
 
-    def restore(self, values: Values) -> Values:
+    @property
+    def log_evidence(self) -> Any:
+        return self.trees.log_evidence  # type: ignore[attr-defined]
+
+    def restore(self, values: Any) -> Values:
         return self.likelihood.inverse_link(self.units.restore(values))
 
     @jax.jit
@@ -89,7 +93,13 @@ class Linked(Posterior):
 
     def _drift(self) -> Values:
         """By how much the link's curvature would carry the mean of the draws past the mode."""
-        return self._curvature() * (self.trees.sd() ** 2 + self.common_sd**2) / 2
+        variance = self.trees.sd() ** 2 + self.common_sd**2
+        # Beyond the link's reach, the second order says nothing.
+        return (
+            self._curvature()
+            * jnp.minimum(variance, (self.likelihood.reach / self.units.scale) ** 2)
+            / 2
+        )
 
     def _bent(self, step: Values) -> Values:
         """A step from the mode, taken on the scale of the cube root for a log link."""

@@ -34,6 +34,14 @@ class View(Posterior):
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Any:
         return self.units.restore(self._read(self.whole.sample(rng_key, num_samples)))
 
+    def estimate(self) -> Any:
+        return self.mean() + self.units.scale * self._read(
+            self.whole.estimate() - self.whole.mean()
+        )
+
+    def default_band(self, level: float) -> Band | None:
+        return None if (found := self.whole.default_band(level)) is None else self._restored(found)
+
     @property
     def converged(self) -> Bool[ArrayLike, ""]:
         return self.whole.converged
@@ -47,8 +55,9 @@ class View(Posterior):
         if method in self.named_sets:
             return super().band(level, method=method, **options)
         found = self.whole.band(level, method=method, **options)
-        if type(found) is not Band:
-            return Rescaled(found, self.units)
+        return self._restored(found) if type(found) is Band else Rescaled(found, self.units)
+
+    def _restored(self, found: Band) -> Band:
         lower, center, upper = (self.units.restore(edge) for edge in self._edges(found))
         return Band(lower, center, upper, found.level, found.name, found.promise)
 

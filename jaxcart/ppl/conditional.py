@@ -98,6 +98,8 @@ class TreeConditional:
         terms, y = jax.jit(jax.vmap(self._read))({k: v[kept] for k, v in self._samples.items()})
         (points,), site = self._partition.columns, np.asarray(terms.ranks)[0, :, 0]
         posterior = PooledConditional.of(terms, y, self._centered)
+        if _is_default(terms.term):
+            posterior = dataclasses.replace(posterior, promise=Promise.MEASURED)
         others = np.asarray(terms.loc) + np.asarray(posterior.levels)[:, None]
         residual = np.mean(np.asarray(y, float) - others, axis=0)
         x = (dataclasses.replace(points, values=points.values[site]),)
@@ -118,6 +120,7 @@ class PooledConditional(Posterior):
     center: PerSite
     variance: PerSite
     ingredients: Ingredients
+    promise: Promise = eqx.field(default=Promise.UNMEASURED, static=True)
 
     @staticmethod
     @jax.jit
@@ -164,10 +167,14 @@ class PooledConditional(Posterior):
     @jax.jit
     def default_band(self, level: float) -> Band:
         center = jnp.pad(self.center, (0, self.ingredients.means.shape[1] - len(self.center)))
-        is_default = jax.tree.structure(self.terms.term) == jax.tree.structure(PolynomialTree())
-        promise = Promise.MEASURED if is_default else Promise.UNMEASURED
-        band = band_around(center, self.ingredients, level, default.CURVES, promise)
+        band = band_around(center, self.ingredients, level, default.CURVES, self.promise)
         return jax.tree.map(lambda edge: edge[: len(self.center)] if jnp.ndim(edge) else edge, band)
+
+
+def _is_default(terms: PolynomialTree) -> bool:
+    """Whether the term had its default settings in every sample."""
+    (values, kind), (defaults, default_kind) = map(jax.tree.flatten, (terms, PolynomialTree()))
+    return kind == default_kind and all(map(np.allclose, values, defaults))  # type: ignore[operator]
 
 
 @functools.partial(jax.jit, static_argnums=0)

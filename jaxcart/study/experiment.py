@@ -52,7 +52,7 @@ class Experiment(eqx.Module):
     key_data: UInt[AnyArray, " words"]
     model: Model
     layout: Layout | None  # of a fixed design
-    x: tuple[Float[AnyArray, "*shape"], ...]  # its points, if a family is to be drawn at them
+    x: tuple[Any, ...]  # its points, if a family is to be drawn at them
     design: Law | None
     bands: tuple[Callable[[Posterior], Any], ...]
     truth: Any
@@ -97,8 +97,9 @@ class Experiment(eqx.Module):
     def replicate(self, index: Int[Array, ""]) -> Scores:
         f, layout, solution = self.simulate(index)
         posterior = at_rows(solution, layout, self.shape, on_host=False)
-        # Unscaled, the paper's model hands over its own posterior, with its trees and its sets.
-        if not self.standardize and self.model.has_one_noise_scale and layout.design.site is None:
+        # Unscaled, a named model hands over its own posterior, with its trees and its sets.
+        is_plain = not (self.standardize or self.model.is_own_pilot) and self.likelihood.is_linear
+        if is_plain and layout.order is None and solution.own.mean().shape == self.shape:
             posterior = solution.own
         sets = [band(posterior) for band in self.bands]
         error = posterior.mean() - f

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxcart.checks import require
+
 Shape = tuple[int, ...]
 Law = Callable[[PRNGKeyArray, Shape], Float[Array, "*shape"]]
 
@@ -35,7 +37,15 @@ def _contaminated(rng_key: PRNGKeyArray, shape: Shape) -> Float[Array, "*shape"]
 class Autoregressive(eqx.Module):
     """Noise of sd 1, with this correlation between neighbours along the first axis."""
 
-    correlation: Float[np.ndarray, ""] = eqx.field(converter=np.asarray)
+    correlation: Any = eqx.field(converter=np.asarray)
+
+    def __check_init__(self) -> None:
+        require(self.correlation, lambda v: abs(v) < 1, "correlation must lie between -1 and 1.")
+
+    @property
+    def __name__(self) -> str:
+        """Its label in a study's table."""
+        return f"AR(1) {self.correlation:g}"
 
     def __call__(self, rng_key: PRNGKeyArray, shape: Shape) -> Float[Array, "*shape"]:
         def step(previous: Array, shock: Array) -> tuple[Array, Array]:

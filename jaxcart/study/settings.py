@@ -102,6 +102,9 @@ def build_experiment(
 ) -> Experiment:
     is_random = isinstance(design, str) or callable(design)
     shape, x = _points(n, None if is_random else design)
+    if len(x) == 1:
+        order = np.argsort(x[0], kind="stable")
+        x, size = [x[0][order]], np.asarray(size)[order] if np.ndim(size) else size
     columns, image_shape = [Column(each.ravel()) for each in x], shape if len(shape) > 1 else None
     model = read_model(model, columns, image_shape)
     if is_random and not (len(shape) == 1 and isinstance(model, LineModel)):
@@ -156,7 +159,7 @@ def _points(n: Any, design: Any) -> tuple[tuple[int, ...], list[np.ndarray]]:
         if n not in (None, len(points)):
             raise ValueError(f"design has {len(points)} points, and n is {n}. Leave n out.")
         columns = list(points.reshape(len(points), -1).T)
-        return (len(points),), [np.sort(columns[0])] if len(columns) == 1 else columns
+        return (len(points),), columns
     shape = (1024,) if n is None else n if isinstance(n, tuple) else (n,)
     if not all(isinstance(size, int | np.integer) and size >= 4 for size in shape):
         raise ValueError(f"n must be a whole number, at least 4, or a tuple of them. Got {n!r}.")

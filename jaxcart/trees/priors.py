@@ -130,7 +130,7 @@ class Exponential(SplitPrior):
     def log_probabilities(self, depth: int, n: int | None = None) -> tuple[Levels, Levels]:
         # Each split has the same weight, so the pass with zero gains needs one node of each level.
         # It leaves the Galton-Watson process that is this prior, normalised.
-        log_weight = -self.c * math.log(n or 2**depth)
+        log_weight = -self.c * jnp.log(2.0**depth if n is None else n)
         zero = jnp.zeros(())
         _, log_odds = jax.lax.scan(
             lambda log_r, _: sum_node(zero, log_weight + 2 * log_r),

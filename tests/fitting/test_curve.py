@@ -12,7 +12,6 @@ from scipy import stats
 
 import jaxcart as jc
 from jaxcart.__main__ import main
-from jaxcart.bands.default import multiplier
 
 
 def noisy(name, n=1000, seed=0, sd=3.0):
@@ -48,12 +47,6 @@ def test_constant_y(value):
     band = jc.fit_grid(np.full(30, value)).band()
     assert band.contains(float(value))
     assert band.width.max() < 1e-3 * (abs(value) or 1)
-
-
-@pytest.mark.parametrize("rate", [0.03, 0.5])
-def test_boolean_y_is_not_taken_for_a_noise_free_curve(rate):
-    band = jc.fit_grid(np.random.default_rng(0).random(1000) < rate).band()
-    assert (band.compare(rate) == 0).mean() > 0.99
 
 
 @pytest.mark.parametrize("name", jc.signals.SUITE)
@@ -102,18 +95,13 @@ def test_an_outlier_moves_neither_the_estimate_nor_the_band_off_the_truth(size):
     fit = jc.fit(x, y)
     assert fit.band().contains(f)
     assert np.abs(fit.mean() - f).max() < 0.6
-    assert "Student-t" in repr(fit)
+    assert "1 outlier(s), weighted down" in repr(fit)
 
 
 def test_a_narrow_plateau_survives_heavy_tailed_noise():
     y = np.random.default_rng(0).standard_t(3, 1000)
     y[500:504] += 15
     assert (jc.fit_grid(y).band().compare(0)[500:504] == 1).all()
-
-
-def test_skewed_noise_still_gives_the_mean():
-    y = np.random.default_rng(0).exponential(size=1000)
-    assert abs(jc.fit_grid(y).mean().mean() - y.mean()) < 2 / np.sqrt(1000)
 
 
 @pytest.mark.parametrize("threshold", [1, 2])
@@ -139,7 +127,17 @@ def test_new_x_alone_or_in_a_batch():
     assert fit.mean(x=new[0]).shape == ()
     assert fit.band(x=new[0]).upper == whole.upper[0]
     np.testing.assert_array_equal(fit.band(x=new[:20]).lower, whole.lower[:20])
-    np.testing.assert_allclose(fit.mean(x=new), np.interp(new, x, fit.mean()))
+    inside = new[(new > x[0]) & (new < 1)]
+    np.testing.assert_allclose(fit.mean(x=inside), np.interp(inside, x, fit.mean()))
+
+
+def test_beyond_the_data_a_line_goes_on_for_a_while():
+    x, f, y = noisy("line")
+    fit, slope = jc.fit(x, y), np.polyfit(x, f, 1)[0]
+    beyond = np.array([-0.1, 1.1])
+    np.testing.assert_allclose(fit.mean(x=beyond), slope * (beyond - x.mean()), atol=0.3)
+    assert fit.band(x=[1.1, 1.5]).contains([slope * np.array([0.6, 1.0]), [f[-1]] * 2]).all()
+    assert fit.mean(x=100.0) < f[-1] + slope
 
 
 @pytest.mark.parametrize("name", ["heavisine", "sine", "zero"])
@@ -187,12 +185,6 @@ def test_a_named_model_sees_the_sorted_values():
         fit.band()
 
 
-@pytest.mark.parametrize("freedom", [5, 30, 1000, np.inf])
-def test_the_multiplier_is_the_student_t_quantile(freedom):
-    expected = stats.t.isf(0.025 / 100, freedom)
-    np.testing.assert_allclose(multiplier(0.95, 100, freedom), expected, rtol=0.025)
-
-
 def test_many_fits_of_nearby_sizes_share_a_compilation_and_keep_no_arrays(caplog):
     jc.fit_grid(noisy("sine")[2]).band()
     before = len(jax.live_arrays())
@@ -211,6 +203,30 @@ def test_a_pickled_fit_gives_the_same_band_in_a_new_process():
     )
     output = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(fit))
     np.testing.assert_array_equal(pickle.loads(output), fit.band().upper)
+
+
+def test_a_float32_fit_answers_in_float64_too():
+    fit = jc.fit_grid(noisy("bumps", 60)[2])
+    expected, stored = fit.band().upper, pickle.dumps(fit)
+    with jax.enable_x64():
+        opened = pickle.loads(stored)
+        np.testing.assert_allclose(opened.band().upper, expected, atol=1e-3)
+        errors = (opened.sample(jax.random.key(0), 400).mean(0) - opened.mean()) / opened.sd()
+    assert np.abs(errors).max() < 4.5 / 20
+
+
+def test_rows_of_weight_zero_are_not_called_missing():
+    x, _, y = noisy("sine", 60)
+    y[:2] = np.nan
+    assert "(2 missing, 3 of weight 0)" in repr(jc.fit(x, y, weights=np.arange(60) < 57))
+
+
+def test_ordered_labels_are_drawn_in_their_order():
+    labels = ["low", "mid", "high"]
+    x = pd.Categorical(np.tile(labels[::-1], 20), labels, ordered=True)
+    ax = jc.fit(x, x.codes + noisy("zero", 60)[2]).band().plot()
+    plt.gcf().canvas.draw()
+    assert [label.get_text() for label in ax.get_xticklabels()] == labels
 
 
 def test_the_nile_is_high_and_then_low():

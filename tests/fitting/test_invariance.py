@@ -80,6 +80,6 @@ def test_float32_matches_float64_on_small_changes_in_a_large_value():
 
 def test_a_batch_gives_what_each_member_gives_alone():
     y = np.stack([data(seed)[1] for seed in range(3)])
-    y[1, 20] = 40  # so that one member takes the robust passes and the others do not
+    y[1, 20] = 40  # so that one member takes the further passes and the others do not
     batch = jax.jit(jax.vmap(lambda y: jc.CurveCART().posterior(y).band().upper))(y)
     assert_same(batch, [jc.fit_grid(each).band().upper for each in y])

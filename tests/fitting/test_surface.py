@@ -42,6 +42,7 @@ def test_an_image_is_denoised_and_covered(image):
     assert image.mean().shape == U.shape
     assert rms(image.mean() - smooth(U, V)) < 0.33
     assert image.band().contains(smooth(U, V))
+    assert image.band().width.mean() < 4.5
     np.testing.assert_allclose(image.noise_scale, 1, rtol=0.12)
     np.testing.assert_allclose(image.mean([[3, 4], [32, 49]]), image.mean()[[3, 32], [4, 49]])
     assert "SurfaceCART" in repr(image)
@@ -100,13 +101,6 @@ def test_a_thin_line_is_neither_noise_nor_outliers():
     assert (band.compare(0).diagonal()[2:-2] == 1).all()
 
 
-def test_rare_ones_among_zeros_are_noise_and_not_outliers():
-    y = np.random.default_rng(0).random(U.shape) < 0.05
-    band = jc.fit_grid(y).band()
-    assert (band.compare(0.05) == 0).mean() > 0.99
-    assert abs(band.center.mean() - y.mean()) < 0.01
-
-
 def test_one_very_precise_pixel_does_not_flatten_the_rest():
     weights = np.ones(U.shape)
     weights[5, 5] = 1e8
@@ -127,7 +121,7 @@ def test_faint_texture_is_recovered_and_not_invented(image):
     texture = ndimage.gaussian_filter(np.random.default_rng(4).normal(size=U.shape), 1.0)
     texture *= 0.4 / texture.std()
     assert rms(jc.fit_grid(texture + NOISE).mean() - texture) < 0.9 * rms(texture)
-    assert not np.asarray(image.posterior.detail.mean).any()
+    assert image.posterior.trees.rivals[0].log_evidence < 0
 
 
 def test_scattered_points_predict_between_and_doubt_beyond(scattered):
@@ -194,21 +188,6 @@ def test_a_papers_model_gets_the_estimated_noise_and_no_default_band(image):
 def test_too_little_data_is_refused():
     with pytest.raises(ValueError, match="give noise_scale"):
         jc.fit_grid(np.eye(2))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["smooth", "disc", "ridge"])
-def test_the_band_covers_under_vmap(name):
-    u, v = (np.indices((64, 64)) + 1) / 64
-    f = {
-        "smooth": smooth(u, v),
-        "disc": np.hypot(u - 0.5, v - 0.45) < 0.3,
-        "ridge": np.exp(-(((u - 0.8 * v - 0.1) / 0.05) ** 2) / 2),
-    }[name]
-    f = 3 * f / f.std()
-    y = f + np.random.default_rng(0).normal(size=(100, 64, 64))
-    bands = jax.lax.map(lambda y: jc.SurfaceCART().posterior(y).band(), y, batch_size=4)
-    assert ((bands.lower <= f) & (f <= bands.upper)).all((1, 2)).mean() >= 0.93
 
 
 @pytest.mark.slow

@@ -4,14 +4,12 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from jaxcart.kernels.table_mcmc import TableMCMC
 from rule_trees import Enumeration, assert_chains_average
 from scipy.special import softmax
 from sklearn.datasets import load_diabetes
 from sklearn.model_selection import KFold
 
 import jaxcart as jc
-from jaxcart.diagnostics import split_r_hat
 from jaxcart.models.table.cart import TableCART
 from jaxcart.models.table.chains import NOISE_DOF, NOISE_SQUARES
 from jaxcart.trees.priors import SemiDense
@@ -141,7 +139,8 @@ def test_new_points_are_matched_by_name_alone_or_in_a_batch(post):
 def test_there_is_no_default_band(post):
     with pytest.raises(ValueError, match="method="):
         post.band()
-    assert post.band(method="studentised").contains(post.mean())
+    band, draws = post.band(0.8, method="studentised"), post.sample(jax.random.key(1), 2000)
+    assert band.contains(draws).mean() == pytest.approx(0.8, abs=4 * np.sqrt(2 * 0.16 / 2000))
 
 
 def test_the_same_key_gives_the_same_fit_without_compiling_again(post, caplog):
@@ -187,37 +186,46 @@ def test_it_runs_in_float64(x64):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("noise_scale", [None, 0.5])
-def test_the_traced_model_of_a_study_matches_fit(noise_scale):
-    x = np.random.default_rng(0).integers(5, size=(256, 3))
-    y = 100 + 4.0 * (x[:, 1] > 2) + 0.5 * np.random.default_rng(1).normal(size=256)
-    traced = TableMCMC.of(QUICK, x).posterior(y, noise_scale, rng_key=KEY)
-    post = fit(x, y, noise_scale=noise_scale)
-    assert np.median(np.abs(traced.mean() - post.mean()) / post.sd()) < 0.2
-    assert np.median(traced.sd() / post.sd()) == pytest.approx(1, abs=0.15)
-    assert_chains_average(traced.sample(KEY, 500), traced.mean())
-    assert traced.converged == (split_r_hat(traced.standard.chains(KEY)).max() < 1.05)
-
-
-@pytest.mark.slow
-def test_a_study_runs_it():
-    design = np.random.default_rng(0).random((100, 4))
+def test_a_study_finds_one_step_as_well_as_its_two_means_allow():
+    design = np.random.default_rng(0).integers(5, size=(256, 4))
+    options = {"design": design, "model": QUICK, "bands": "studentised", "progress": False}
     study = jc.coverage_study(
-        KEY,
-        lambda a, b, c, d: 5.0 * (b > 0.5),
-        design=design,
-        model=TableCART(num_chains=4, num_steps=200),
-        bands="studentised",
-        num_replicates=8,
-        progress=False,
+        KEY, lambda a, b, c, d: 100 + 5.0 * (b > 2), num_replicates=8, **options
     )
-    assert 0 < study.width < 5
+    assert study.rmse < 2 * np.sqrt(2 / 256)
+    assert 2 * 2 / np.sqrt(256) < study.width < 2 * 5 * np.sqrt(2 / 256) * 2
+
+
+def test_uneven_and_skewed_noise_is_not_taken_for_f():
+    rng = np.random.default_rng(0)
+    x = rng.random((250, 4))
+    f = 2.0 * (x[:, 0] > 0.5)
+    for noise in (rng.normal(size=250) * (0.2 + 1.5 * f), rng.lognormal(size=250) - np.exp(0.5)):
+        assert np.sqrt(np.mean((fit(x, f + noise).mean() - f) ** 2)) < 0.6  # the grand mean has 1
+
+
+def test_counts_with_an_exposure():
+    rng = np.random.default_rng(0)
+    x, hours = rng.random((250, 4)), rng.uniform(1, 5, 250)
+    rate = np.where(x[:, 2] > 0.5, 6.0, 1.0)
+    post = fit(x, rng.poisson(rate * hours), likelihood="poisson", exposure=hours)
+    assert np.median(np.abs(post.mean() / rate - 1)) < 4 / np.sqrt(375)
+    assert max(leaf.value for leaf in post.tree(1).children) == pytest.approx(6, rel=0.15)
+
+
+def test_groups_widen_the_doubt_to_that_of_their_mean():
+    rng, subject = np.random.default_rng(0), np.arange(250) % 10
+    x, effects = rng.random((250, 4)), rng.normal(size=10)
+    f = 3.0 * (x[:, 0] > 0.5)
+    post = fit(x, f + effects[subject] + 0.3 * rng.normal(size=250), groups=subject)
+    assert np.median(np.abs(post.mean() - f - effects.mean())) < 0.1
+    assert np.median(post.sd()) == pytest.approx(effects.std(ddof=1) / np.sqrt(10), rel=0.3)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: fit(X[:2], Y[:2]), "Give noise_scale"),
+        (lambda: fit(X[:2], Y[:2]), "give noise_scale"),
         (lambda: fit(X, Y, max_depth=15), "max_depth must be a whole number from 1 to 14"),
         (lambda: fit(np.zeros((5, 1025)), Y[:5]), "1,025 columns"),
         (lambda: fit(np.zeros((2**21 + 1, 1)), np.zeros(2**21 + 1)), "2,097,152 rows"),

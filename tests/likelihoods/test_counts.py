@@ -1,81 +1,110 @@
 import jax
 import numpy as np
 import pytest
-from dense_trees import partitions
-from scipy import stats
-from scipy.special import betaln, gammaln, logsumexp, softmax, xlogy
+from replicates import assert_covers, assert_narrower, replicate
+from scipy import special, stats
 
 import jaxcart as jc
-from jaxcart.models.counts import LIKELIHOODS
-from jaxcart.models.curve import CurveData, condition
 
 KEY = jax.random.key(0)
-N = 64  # every fit here has this capacity, and so shares a compilation
+N = 64  # most fits here have this capacity, and so share a compilation
+X = np.arange(N)
+DOSE = np.repeat(np.arange(10.0), 100)
 
 
-def poisson_leaf(leaf, y, w):
-    """The log evidence over that of the saturated fit, and the posterior."""
-    a, b = float(leaf.concentration), float(leaf.rate)
-    shape, rate = a + w @ y, b + w.sum()
-    evidence = gammaln(shape) - shape * np.log(rate) - gammaln(a) + a * np.log(b)
-    return evidence - w @ (xlogy(y, y) - y), stats.gamma(shape, scale=1 / rate)
+def test_a_flat_rate_has_nearly_the_gamma_posterior():
+    hours = np.random.default_rng(0).uniform(1, 20, N)
+    counts = np.round(0.5 * hours)
+    fit = jc.fit(X, counts, likelihood="poisson", exposure=hours)
+    exact = stats.gamma(counts.sum(), scale=1 / hours.sum())
+    np.testing.assert_allclose(fit.mean(), exact.mean(), atol=exact.std() / 2)
+    assert 1 <= np.median(fit.sd()) / exact.std() < 1.6  # the trees also allow for a slope
+    in_seconds = jc.fit(X, counts, likelihood="poisson", exposure=3600 * hours)
+    np.testing.assert_allclose(3600 * in_seconds.band().upper, fit.band().upper, rtol=2e-3)
 
 
-def bernoulli_leaf(leaf, y, w):
-    a, b = float(leaf.successes), float(leaf.failures)
-    ones, zeros = a + w @ y, b + w @ (1 - y)
-    return betaln(ones, zeros) - betaln(a, b), stats.beta(ones, zeros)
+def test_a_rate_that_grows_is_fitted_by_a_slope():
+    rate = np.exp(2 + X / 16)
+    fit = jc.fit(X, np.random.default_rng(0).poisson(rate), likelihood="poisson")
+    assert np.abs(np.log(fit.mean() / rate)).mean() < 0.04  # steps would leave over 0.1
+    assert "noise: Poisson" in repr(fit)
+
+
+def test_trials_are_bernoulli_rows_added_up():
+    y = np.random.default_rng(0).random(1000) < special.expit(DOSE / 2 - 2)
+    rows = jc.fit(DOSE, y, likelihood="bernoulli").band(x=np.arange(10))
+    totals = jc.fit(np.arange(10), y.reshape(10, -1).sum(1), likelihood="binomial", trials=100)
+    assert np.abs(totals.band().upper - rows.upper).max() < 0.1 * rows.width.mean()
+    points = totals.band().plot().lines[0].get_ydata()
+    np.testing.assert_allclose(points, y.reshape(10, -1).mean(1))
 
 
 @pytest.mark.parametrize(
-    ("likelihood", "reference", "y"),
-    [
-        ("poisson", poisson_leaf, [0, 0, 7, 1, 12]),
-        ("poisson", poisson_leaf, 1_000_000 + 1500 * np.array([0, 1, 6, 5, -3])),
-        ("bernoulli", bernoulli_leaf, [0, 0, 1, 0, 1]),
-    ],
+    ("likelihood", "usual", "odd", "variance"),
+    [("poisson", 4, 4.6, 4), ("bernoulli", 0.4, 0.55, 0.24)],
 )
-def test_the_pool_matches_a_list_of_all_trees(likelihood, reference, y):
-    y, w, model = np.array(y, float), np.array([1, 3, 0.5, 0, 2]), LIKELIHOODS[likelihood]
-    post = condition(model, CurveData.on_grid(y, w), None)
-    cells = {(a, b): reference(post.trees.leaf, y[a:b], w[a:b]) for b in range(6) for a in range(b)}
-    moments = {cell: [law.moment(1), law.moment(2)] for cell, (_, law) in cells.items()}
-    evidence, pooled = [], []
-    for offset in post.trees.grids.offsets:
-        trees = partitions(-offset, 128, 5, model.split_probability)
-        logs = [prior + sum(cells[cell][0] for cell in leaves) for leaves, prior in trees]
-        by_site = [[moments[a, b] for a, b in leaves for _ in range(a, b)] for leaves, _ in trees]
-        evidence.append(logsumexp(logs))
-        pooled.append(np.tensordot(softmax(logs), by_site, 1))
-    mean, square = np.mean(pooled, axis=0).T
-    sd = np.sqrt(square - mean**2)
-    assert post.moments.log_evidence == pytest.approx(np.mean(evidence), abs=2e-3)
-    np.testing.assert_array_less(np.abs(post.mean()[:5] - mean), 2e-3 * sd)
-    np.testing.assert_allclose(post.sd()[:5], sd, rtol=2e-3)
+def test_one_odd_group_is_covered(likelihood, usual, odd, variance):
+    truth = np.where(DOSE == 4, odd, usual)
+
+    def draw(rng):
+        y = rng.poisson(truth) if likelihood == "poisson" else rng.random(1000) < truth
+        return truth, jc.fit(DOSE, y, likelihood=likelihood)
+
+    found = replicate(200, draw)
+    assert_covers(found.covered, 0.93)
+    assert_narrower(found.width, 1.3 * 2 * stats.norm.isf(0.0025) * np.sqrt(variance / 100))
+
+
+def test_overdispersion_is_found_and_is_not_taken_for_f():
+    dispersions = []
+
+    def draw(rng):
+        fit = jc.fit(
+            X, rng.negative_binomial(4, 0.2, N), likelihood="poisson"
+        )  # mean 16, variance 80
+        dispersions.append(fit.dispersion.mean())
+        assert "overdispersed" in repr(fit)
+        return 16.0, fit
+
+    found = replicate(100, draw)
+    assert_covers(found.covered, 0.93)
+    assert_narrower(found.width, 14)
+    assert np.mean(dispersions) == pytest.approx(5, rel=0.1)
+
+
+def test_a_lone_event_at_a_low_rate_makes_no_spike():
+    x = np.linspace(0, 1, 1000)
+    rate = special.expit(14 * x - 11)
+    y = np.random.default_rng(0).random(1000) < rate
+    y[150] = True
+    assert jc.fit(x, y, likelihood="bernoulli").mean()[:300].max() < 0.03
 
 
 @pytest.mark.parametrize(
     ("likelihood", "low", "high"), [("poisson", 1, 9), ("bernoulli", 0.1, 0.9)]
 )
-def test_draws_have_the_posterior_mean(likelihood, low, high):
-    y = LIKELIHOODS[likelihood].simulate(KEY, np.where(np.arange(N) > 23, high, low))
+def test_draws_have_the_posterior_mean_and_sd(likelihood, low, high):
+    rng, mean = np.random.default_rng(0), np.where(X > 23, high, low)
+    y = rng.poisson(mean) if likelihood == "poisson" else rng.random(N) < mean
     post = jc.fit_grid(y, likelihood=likelihood)
-    draws = post.sample(KEY, 1000)
-    np.testing.assert_array_less(np.abs(draws.mean(0) - post.mean()), 4.5 * post.sd() / 1000**0.5)
+    draws = post.sample(KEY, 4000)
+    # The link is corrected to second order, and for a Gaussian.
+    np.testing.assert_array_less(np.abs(draws.mean(0) - post.mean()), 0.25 * post.sd())
+    np.testing.assert_allclose(np.median(draws.std(0) / post.sd()), 1, atol=0.1)
 
 
 @pytest.mark.parametrize(
-    ("likelihood", "value"),
-    [("poisson", 0), ("poisson", 1e9), ("bernoulli", 0), ("bernoulli", 1)],
+    ("likelihood", "value"), [("poisson", 0), ("poisson", 1e9), ("bernoulli", 0), ("bernoulli", 1)]
 )
 def test_constant_data_lie_in_a_band_that_stays_in_the_support(likelihood, value):
-    post = jc.fit(np.arange(N), np.full(N, value), likelihood=likelihood)
-    low, high = LIKELIHOODS[likelihood].support
+    post = jc.fit(X, np.full(N, value), likelihood=likelihood)
     for band in (post.band(), post.band(x=[-100, 7.5, 500])):
         assert band.contains(value)
         assert np.isfinite(band.width).all()
-        assert (band.lower >= low).all()
-        assert (band.upper <= high).all()
+        assert (band.lower >= 0).all()
+        assert (band.upper <= (1 if likelihood == "bernoulli" else np.inf)).all()
+    # With no event in 64 rows, a rate of 3 / 64 is not ruled out.
+    assert post.band().width.min() > 3 / N
 
 
 def test_light_weights_leave_the_rate_where_it_is():
@@ -90,24 +119,27 @@ def test_a_weight_repeats_a_row_and_nan_leaves_it_out():
     np.testing.assert_allclose(repeated.band().upper[:30], weighted.band().upper, rtol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("likelihood", "bad"), [("poisson", -1), ("poisson", 0.5), ("bernoulli", 2)]
-)
-def test_values_outside_the_support_are_refused_by_row(likelihood, bad):
-    with pytest.raises(ValueError, match="Row 2"):
-        jc.fit([0, 1, 2], [np.nan, 1, bad], likelihood=likelihood)
+def test_a_surface_of_rates():
+    u, v = np.indices((12, 12))
+    rate = np.where(u > 5, 20.0, 5.0) * np.exp(v / 12)
+    band = jc.fit_grid(np.random.default_rng(0).poisson(rate), likelihood="poisson").band()
+    assert band.contains(rate)
+    assert np.median(band.width / np.sqrt(rate)) < 4  # each pixel alone would need 7
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("truth", ["sine", "blocks"])
 @pytest.mark.parametrize(
-    ("likelihood", "low", "high"), [("poisson", 1, 9), ("bernoulli", 0.1, 0.9)]
+    ("options", "message"),
+    [
+        ({"likelihood": "poisson", "y": [np.nan, 1, -1]}, "Row 2"),
+        ({"likelihood": "poisson", "y": [np.nan, 1, 0.5]}, "exposure=.*Row 2"),
+        ({"likelihood": "bernoulli", "y": [np.nan, 1, 2]}, "trials=.*Row 2"),
+        ({"likelihood": "binomial", "trials": [5, 5, 1]}, "from 0 to trials.*Row 2"),
+        ({"exposure": 2.0}, "needs likelihood='poisson'"),
+        ({"likelihood": "poisson", "trials": 3}, "needs likelihood='binomial'"),
+        ({"likelihood": "poisson", "noise_scale": 1.0}, "needs the Gaussian"),
+        ({"likelihood": "poisson", "model": jc.DyadicCART()}, "Leave out model="),
+    ],
 )
-def test_bands_cover(likelihood, low, high, truth):
-    model, shape = LIKELIHOODS[likelihood], jc.signals.on_grid(truth, 1024)
-    mean = low + (high - low) * (shape - shape.min()) / np.ptp(shape)
-    covered = jax.lax.map(
-        lambda key: model.posterior(model.simulate(key, mean)).band().contains(mean),
-        jax.random.split(KEY, 200),
-    )
-    assert covered.mean() >= 0.93
+def test_bad_input_is_refused_by_name(options, message):
+    with pytest.raises(ValueError, match=message):
+        jc.fit(**{"x": [0, 1, 2], "y": [0, 1, 2]} | options)

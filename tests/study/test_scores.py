@@ -70,7 +70,7 @@ def test_a_grid_of_settings_scores_every_band_on_the_same_data(caplog):
 def test_a_failed_replicate_is_counted_and_shown():
     def fails_half_the_time(posterior):
         band = posterior.band(0.999999)
-        return dataclasses.replace(band, lower=band.lower + 0 * jnp.log(posterior.y[0]))
+        return dataclasses.replace(band, lower=band.lower + 0 * jnp.log(posterior.mean()[0]))
 
     result = study("zero", bands=fails_half_the_time)
     assert len(result.replicates) == 203

@@ -88,7 +88,9 @@ class TableCART(Model):
         typical = capped(data.precision).sum() / jnp.count_nonzero(data.precision)
         unit = jnp.where(data.is_relative, typical, 1)
         model = dataclasses.replace(self, max_depth=design.depth)
-        target = model.target(design.space, design.bins, data.y, data.precision / unit)
+        target = model.target(
+            design.space, design.bins, data.y, data.precision / unit, design.num_rows
+        )
         posterior = run_chains(rng_key, target, data.is_relative, self.schedule(design))
         return dataclasses.replace(posterior, noise_unit=unit**-0.5)
 
@@ -111,6 +113,6 @@ class TableCART(Model):
         num_rows: int | None = None,
     ) -> RuleTarget:
         """What the chains sample. ``num_rows`` leaves out any rows that are padding."""
-        log_split, log_stop = self.log_probabilities(num_rows or len(bins))
+        log_split, log_stop = self.log_probabilities(len(bins) if num_rows is None else num_rows)
         variance, y, precision = (jnp.asarray(a, float) for a in (self.scale**2, y, precision))
         return RuleTarget(space, log_split, log_stop, variance, jnp.asarray(bins), y, precision)

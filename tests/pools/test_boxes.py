@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxcart.models.lattice import AxisCART, TensorCART
 from partitions import DenseMixture, assert_draws_match, assert_matches, enumerate_trees
 
 from jaxcart.coefficients.heights import GPrior
 from jaxcart.coefficients.independent import IndependentPrior
 from jaxcart.designs.points import Points
 from jaxcart.leaves.planar import PlanarLeaf
+from jaxcart.models.tensor import AxisCART, TensorCART
 from jaxcart.pools.boxes import BoxTrees
 from jaxcart.trees.graph import LevelPrior
 from jaxcart.trees.lattice import Lattice, dyadic_intervals

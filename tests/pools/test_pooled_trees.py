@@ -2,6 +2,7 @@ import dense_trees
 import jax
 import numpy as np
 import pytest
+from scipy.special import logsumexp
 
 from jaxcart.designs.sites import Sites
 from jaxcart.leaves.polynomial import PolynomialLeaf
@@ -16,10 +17,8 @@ def random_problem(seed, n, num_grids):
     split, scales, degree_weights = rng.uniform(0.2, 0.8), *rng.uniform(0.3, 2, (2, 4))
 
     leaf, sites = PolynomialLeaf(scales, degree_weights), Sites.at(x, 16)
-    statistics = leaf.summarize(
-        np.pad(y, (0, 16 - n)), np.pad(weights, (0, 16 - n)), sites.position
-    )
-    trees = PooledTrees(leaf, statistics, sites, np.log(split / (1 - split)), num_grids)
+    padded = (np.pad(values, (0, 16 - n)) for values in (y, weights))
+    trees = PooledTrees(leaf, *padded, sites, np.log(split / (1 - split)), num_grids)
     evidence, mean, cov = dense_trees.pooled(
         x, y, weights, trees.grids.offsets, split, scales, degree_weights
     )
@@ -31,7 +30,8 @@ def assert_matches_enumeration(n, num_grids, tolerance):
     for seed in range(3):
         trees, evidence, mean, cov = random_problem(seed, n - seed, num_grids)
         moments = summarize(trees)
-        np.testing.assert_allclose(moments.log_evidence, evidence.mean(), atol=tolerance, rtol=0)
+        evidence = logsumexp(evidence, b=1 / num_grids)
+        np.testing.assert_allclose(moments.log_evidence, evidence, atol=tolerance, rtol=0)
         np.testing.assert_allclose(moments.mean[: len(mean)], mean, atol=tolerance, rtol=0)
         sd = np.sqrt(moments.variance[: len(mean)])
         np.testing.assert_allclose(sd, np.sqrt(np.diag(cov)), atol=tolerance, rtol=0)
