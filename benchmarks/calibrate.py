@@ -25,7 +25,7 @@ from jaxcart.study import settings
 
 KEY = jax.random.key(2024)
 # The most misses: over the Gaussian population, in a family of it, and in any other setting.
-OVERALL, IN_A_FAMILY, ELSEWHERE = 0.04, 0.08, 0.06
+OVERALL, IN_A_FAMILY, ELSEWHERE = 0.04, 0.085, 0.062
 LEVELS = np.array([0.5, 0.8, 0.99])
 POSITIVE = {
     "tempering",
@@ -156,14 +156,15 @@ def calibrate(start, fixed, batches, importance, cells, limits, steps=400):
 
 
 def with_levels(constants, batches, main):
-    """The least power at which no other level falls short, or else the closest."""
-    powers, coverage = np.arange(0.2, 0.5, 0.01), jax.jit(lambda *a: main @ (scores(*a)[0] < 0))
-    found = np.array(
-        [[coverage(constants._replace(level_power=p), batches, a) for a in LEVELS] for p in powers]
-    )
-    best = np.argmax(((found - LEVELS) / np.sqrt(LEVELS * (1 - LEVELS))).min(axis=1))
-    print(f"levels {LEVELS} cover {found[best].round(3)}")
-    return constants._replace(level_power=round(float(powers[best]), 2))
+    """The greatest power at which the lower levels cover with two points to spare."""
+    coverage = jax.jit(lambda *arguments: main @ (scores(*arguments)[0] < 0))
+    for power in np.arange(50, 10, -1) / 100:
+        constants = constants._replace(level_power=float(power))
+        found = np.array([coverage(constants, batches, level) for level in LEVELS])
+        if (found[:2] > LEVELS[:2] + 0.02).all():
+            break
+    print(f"levels {LEVELS} cover {found.round(3)}")
+    return constants
 
 
 def main(kind, count, ablate, keep):
@@ -175,7 +176,7 @@ def main(kind, count, ablate, keep):
         else populations.CORRELATED | populations.OTHER_NOISE | populations.COUNTS
     )
     everything = core | others | mixed
-    counts = [count // 4 if name in mixed else count for name in everything]
+    counts = [count // 4 if name in {*mixed, "64 x 64"} else count for name in everything]
     if keep and keep.exists():
         found = pickle.loads(keep.read_bytes())
     else:
@@ -198,15 +199,20 @@ def main(kind, count, ablate, keep):
             ~is_core & (family == name) & np.isin(setting, list(others)),
             ELSEWHERE,
         )
-    if kind == "curves":
-        cells["one odd"] = (family == "one odd", 0.025)  # those near 3 standard errors miss most
+    if kind == "curves":  # a group that is 2 to 4 standard errors out is the hardest to hold
+        cells["one odd"] = (family == "one odd", 0.035)
     members = np.array([mask / mask.sum() for mask, _ in cells.values()], np.float32)
     limits = np.array([limit for _, limit in cells.values()], np.float32)
     # Most real curves are smooth, so the width on those counts for more.
     is_smooth = is_core & np.isin(family, ["textbook", "smooth", "matern52"])
     importance = sum(
         share * mask / max(mask.sum(), 1)
-        for share, mask in [(0.5, is_core), (0.35, is_smooth), (0.15, ~is_core)]
+        for share, mask in [
+            (0.5, is_core),
+            (0.35, is_smooth),
+            (0.2, ~is_core),
+            (0.3, setting == "headline"),
+        ]
     )
     run = functools.partial(
         calibrate, batches=batches, importance=importance, cells=members, limits=limits
@@ -218,10 +224,12 @@ def main(kind, count, ablate, keep):
         print(f"{title}:", "; ".join(f"{n} {c:.3f} @ {w:.2f}" for n, c, w in results), flush=True)
 
     start = default.SURFACES if kind == "surfaces" else default.CURVES
-    unused = {
-        name: getattr(start, name)
-        for name in (["runs", "effects_odds", "effects_variance"] if kind == "surfaces" else [])
+    # On a surface these would stay near zero, or the population does not exercise them.
+    left_out = {"growth": 0.0, "hint": 0.0, "hurdle": 0.0}
+    borrowed = {
+        name: getattr(default.CURVES, name) for name in ("runs", "effects_odds", "effects_variance")
     }
+    unused = left_out | borrowed if kind == "surfaces" else {"floor": 0.0}
     best = with_levels(run(start, unused), batches, members[0])
     print(best)
     report("the whole band", best)

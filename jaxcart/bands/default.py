@@ -32,16 +32,20 @@ class Constants(NamedTuple):
     runs: Any  # what the doubt about dependent noise costs in degrees of freedom
     hint: Any  # the further reach for each unit of a jump's score
     hurdle: Any  # beyond this much
-    ceiling: Any  # as ``base``, for the band that each site's own data would give
+    ceiling: Any  # the least square of the multiplier for a band from each site's own data
     level_power: Any
 
 
-CURVES = Constants(0.3, 1.25, 0.55, 5.7, 4.0, 0.01, 1.0, 4.5, 0.8, 1.0, 1.8, 0.6, 3.0, 0.3)
-SURFACES = Constants(0.5, 0.0, 1.0, 5.7, 4.0, 0.1, 3.0, 1.5, 0.5, 1.0, 0.1, 0.5, 6.0, 0.3)
+CURVES = Constants(
+    0.236, 0.924, 0.577, 3.411, 1.999, 0.0, 4.447, 4.318, 0.89, 2.208, 1.677, 0.748, 8.082, 0.35
+)
+SURFACES = Constants(
+    0.065, 4.889, 0.587, 3.411, 1.999, 0.037, 20.749, 0.0, 0.854, 2.208, 0.0, 0.0, 42.54, 0.37
+)
 
 
 class Doubts(NamedTuple):
-    """What was learnt about the noise, and might be otherwise. Arrays have an entry for each site."""
+    """What was learnt about the noise, and might be otherwise. Arrays are by site."""
 
     below: Values  # how far off f would lie under another reading of the noise
     above: Values
@@ -89,7 +93,7 @@ def edges(parts: Ingredients, level: ArrayLike, constants: Constants) -> tuple[V
     half += stretch * c.hint * sd * jax.nn.relu(sd * parts.pulls - c.hurdle)
 
     # Beside a jump the variance can far exceed that of a site's own data, which the mean lies near.
-    alone = jnp.sqrt(c.ceiling + 2 * log_size)
+    alone = jnp.sqrt(jnp.maximum(c.ceiling, 2 + 2 * log_size))
     half = jnp.minimum(half, student(stretch * alone, freedom) * jnp.sqrt(parts.own_variance))
     shared = student(stretch * _SHARED_SDS, doubts.num_groups - 1) ** 2 * (doubts.shared**2).sum(0)
     half = jnp.sqrt(half**2 + shared)

@@ -28,7 +28,7 @@ _MOST_PASSES = 8
 _CORRELATED_PASSES = (3, 2)
 _LONGEST_STEP = 3.0  # on the scale of the link, in units of its reach
 _BENEFIT_OF_DOUBT = 6.0  # in nats: a reading that trails by more is out of play
-# The correlation starts below the truth if that is strong. From above, all of f would pass for noise.
+# A strong correlation is approached from below. From above, all of f would pass for noise.
 _FIRST_GUESSES = (0.4, 0.75)
 _UNEVEN_HURDLE = 1.5  # in that unit, as x at uneven steps is less often a series in time
 _CLOSE = 0.3  # both a leverage that is nearly interpolation, and a small lead in nats a row
@@ -106,7 +106,7 @@ def alternate(
     gap = independent.estimate.value - correlated.estimate.value
     toward_independent = jnp.clip(1 - lead, 0, 1) * jnp.stack([-gap, gap])
 
-    # On a surface the lower precision blurs edges badly, which counts against the correlated reading.
+    # On a surface the lower precision blurs edges, which counts against the correlated reading.
     # So a fit that follows nearly every pixel may still be following noise around a sharp f.
     seen, data = response.copies > 0, correlated.data
     leverage = typical_leverage(independent.estimate.variance * independent.data.precision, seen)

@@ -186,7 +186,6 @@ def _doubts(
         confused = tails.mistaken_for(
             design, noise.tails, response.weights, y, estimate.fit, sd, leverage
         )
-        # Downward, a step in the mean is longer on the link than its slope says, and upward shorter.
         ends = estimate.fit + jnp.stack([-confused[0], confused[1]])
         ends = likelihood.link(jnp.clip(ends, *likelihood.interior()))
         moves = jnp.maximum(

@@ -71,7 +71,7 @@ def estimate(
     hidden = (left_in * ratio(by_group(precision * absorbed), total)).sum() / count
 
     def given(covariance: Matrix) -> tuple[Array, Array, Array, Array, Matrix]:
-        """The groups' effects, their covariance with the fixed ones unknown and known, and those."""
+        """The effects, their covariance with the trend unknown and known, and the trend."""
         identity = jnp.eye(len(covariance))
         own = jnp.linalg.solve(
             identity + _einsum("ab,gbc->gac", covariance, zz),

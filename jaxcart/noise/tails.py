@@ -1,8 +1,8 @@
 """Rows that stand far from the fit and from their neighbours alike.
 
-Left alone, each would get a leaf of its own. So the trees see it pulled in. If such rows lie to both
-sides, that is all. If they lie to one side, or the noise is skewed, they are part of the mean of y,
-and what was taken from them is handed out among the rows around.
+Left alone, each would get a leaf of its own. So the trees see it pulled in. If such rows lie to
+both sides, that is all. If they lie to one side, or the noise is skewed, they are part of the mean
+of y, and what was taken from them is handed out among the rows around.
 """
 
 from typing import NamedTuple

@@ -83,7 +83,7 @@ class Blend(Posterior):
     ) -> "Blend":
         effects = SiteEffects.fit(*residuals[:2], leverage, residuals.num_observations)
         rivals = rough, _unless_correlated(effects, residuals)
-        noise = ratio(residuals.num_observations, residuals.precision.sum())
+        noise = ratio(residuals.num_observations, residuals.inflation * residuals.precision.sum())
         spread = jnp.var(mean, where=residuals.precision > 0)
         noise_share, doubts = noise / (noise + spread), Doubts.none(leverage.shape)
         return cls(
@@ -146,6 +146,9 @@ class Blend(Posterior):
         seen = self.precision > 0
         own_variance = self._read(1 / jnp.maximum(self.precision, 1e-20))
         means, variances = self._by_prior()
+        # A shrunken effect would miss one odd site among many, so each is taken at face value.
+        means = means.at[2].set(means[0] + self._read(seen * self.residuals))
+        variances = variances.at[2].set(jnp.where(self._read(seen), own_variance, variances[2]))
         typical = default.typical_leverage(self.leverage, seen)
         typical_variance = self._read(typical / precision_around(self.precision))
         doubts = self.doubts

@@ -19,7 +19,7 @@ from jaxcart.pools.rival import Rival, Scalar
 
 Batch = Float[Array, "*batch"]
 
-# The variances of a step that are summed over, relative to that with as many parameters as the trees.
+# The variances of a step to sum over, relative to that with as many parameters as the trees.
 _AMPLITUDES = np.exp(np.arange(-3.0, 5.0))
 _VAGUE = 1e4  # times the prior variance of f
 
@@ -75,7 +75,9 @@ def _forecasts(steps: Array, y: Array, precision: Array) -> tuple[Array, Array]:
     zero, sites = jnp.zeros_like(steps[0]), (steps, y, precision)
     stretches, _ = jax.lax.scan(add_site, _Stretch(zero + 1, zero, zero, zero, zero), sites)
     _, starts = jax.lax.scan(extend, _Stretch(*[zero[0]] * 5), stretches)
-    _, (mean, variance) = jax.lax.scan(add_site, _Stretch(zero, *starts, zero, zero), sites)
+    _, (mean, variance) = jax.lax.scan(
+        add_site, _Stretch(zero, starts[0], starts[1], zero, zero), sites
+    )
     mean, variance = (
         a.swapaxes(0, 1).reshape(size, *a.shape[2:]) for a in (mean, variance + steps)
     )

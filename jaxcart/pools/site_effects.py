@@ -1,4 +1,4 @@
-"""The rival where x is tied: each month, dose or weekday has an effect of its own, beside the trees."""
+"""The rival where x is tied: each month, dose or weekday adds its own effect to the trees."""
 
 from collections.abc import Callable
 

@@ -34,7 +34,7 @@ class Texture(Rival):
             # Adding the typical weight shrinks a lone point's average as a prior would.
             inverse = 1 / (near + (precision * near).sum() / precision.sum())
             average = near_score * inverse
-            # The trees have already taken some of the agreement between neighbours, even from noise.
+            # The trees have taken some of the agreement between neighbours, even from noise.
             shared = _NOISE_SHARE * leverage * (near - precision)
             taken = precision * shared / jnp.maximum(precision + shared, 1e-30) * (1 - leverage)
             agreement = (inverse * (score * (near_score - score) + taken)).sum()

@@ -127,7 +127,8 @@ def test_parallel_chains():
         "assert mcmc.chain_method == 'parallel'; mcmc.run(t.KEY, t.X, t.Y);"
         "t.assert_finds_the_step(mcmc.get_samples(group_by_chain=True)['f'])"
     )
-    devices = {**os.environ, "JAX_NUM_CPU_DEVICES": "2"}
+    oracles = os.path.join(os.path.dirname(__file__), "../oracles")
+    devices = {**os.environ, "JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": oracles}
     subprocess.run(
         [sys.executable, "-c", script], cwd=os.path.dirname(__file__), env=devices, check=True
     )
