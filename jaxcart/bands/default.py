@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 Values = Float[Array, "*points"]
 Scalar = Float[Array, ""]
 
+_USUAL_SDS = 3.3
 _SHARED_SDS = 2.5  # what a band around a straight line spans
 
 
@@ -37,10 +38,36 @@ class Constants(NamedTuple):
 
 
 CURVES = Constants(
-    0.236, 0.924, 0.577, 3.411, 1.999, 0.0, 4.447, 4.318, 0.89, 2.208, 1.677, 0.748, 8.082, 0.35
+    tempering=0.235,
+    rough_odds=0.959,
+    rough_variance=0.592,
+    effects_odds=2.208,
+    effects_variance=0.49,
+    floor=0.0,
+    base=4.536,
+    growth=4.361,
+    faintness=0.914,
+    runs=3.634,
+    hint=1.692,
+    hurdle=0.685,
+    ceiling=8.051,
+    level_power=0.36,
 )
 SURFACES = Constants(
-    0.065, 4.889, 0.587, 3.411, 1.999, 0.037, 20.749, 0.0, 0.854, 2.208, 0.0, 0.0, 42.54, 0.37
+    tempering=0.06,
+    rough_odds=6.941,
+    rough_variance=0.504,
+    effects_odds=2.208,
+    effects_variance=0.49,
+    floor=0.025,
+    base=24.96,
+    growth=0.0,
+    faintness=0.857,
+    runs=3.634,
+    hint=0.0,
+    hurdle=0.0,
+    ceiling=42.445,
+    level_power=0.38,
 )
 
 
@@ -89,7 +116,9 @@ def edges(parts: Ingredients, level: ArrayLike, constants: Constants) -> tuple[V
     stretch = (jnp.log1p(-jnp.asarray(level)) / jnp.log(0.05)) ** c.level_power
     freedom = 1 / (1 / doubts.freedom + c.runs * doubts.runs + 1e-6)
     sd = jnp.sqrt(parts.typical_variance)
-    half = student(stretch * z, freedom) * jnp.sqrt(variance)
+    # z is more than a quantile, so its Student-t factor is that of a usual one.
+    z *= student(stretch * _USUAL_SDS, freedom) / _USUAL_SDS
+    half = z * jnp.sqrt(variance)
     half += stretch * c.hint * sd * jax.nn.relu(sd * parts.pulls - c.hurdle)
 
     # Beside a jump the variance can far exceed that of a site's own data, which the mean lies near.

@@ -17,7 +17,6 @@ from jaxcart.posteriors.between import Between
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.posteriors.view import View
 
-_MOST_ROWS_A_SITE_IN_A_SERIES = 1.25
 _STEPS_SAMPLED = 512
 
 
@@ -72,7 +71,7 @@ def line_layout(
         site=np.pad(site, (0, capacity - num_rows), "edge") if len(sites) < num_rows else None,
         num_sites=len(sites),
         num_rows=num_rows,
-        is_series=num_rows < _MOST_ROWS_A_SITE_IN_A_SERIES * len(sites),
+        is_series=True,
         is_even=_is_even(sites),
     )
     locator = LineLocator(sites) if isinstance(sites, np.ndarray) else None

@@ -32,6 +32,7 @@ _BENEFIT_OF_DOUBT = 6.0  # in nats: a reading that trails by more is out of play
 _FIRST_GUESSES = (0.4, 0.75)
 _UNEVEN_HURDLE = 1.5  # in that unit, as x at uneven steps is less often a series in time
 _CLOSE = 0.3  # both a leverage that is nearly interpolation, and a small lead in nats a row
+_MOST_ROWS_A_SITE = 1.25  # in a series
 _ABSORBED = 0.8  # the share of a fit's variance that is noise which it took from the residuals
 
 
@@ -204,7 +205,9 @@ def _with_correlation(
     if response.dispersion is None and likelihood.is_linear:
         variance = jnp.maximum(correlation.variance_given(bend, guess), resolution() ** 2)
         noise = noise._replace(dispersion=jnp.where(restarts, variance, noise.dispersion))
-    return noise, is_suspected & design.is_series
+    # Rows that stand for several are ties, as they would be if they were written out.
+    is_series = (response.copies.sum() < _MOST_ROWS_A_SITE * seen.sum()) & design.is_series
+    return noise, is_suspected & is_series
 
 
 def _log_evidence(

@@ -55,10 +55,12 @@ class SurfaceScene(_Scene):
                 "Take a slice of band.center or band.width, and draw that."
             )
         first, second = self.points
-        center, width = np.asarray(band.center), np.asarray(band.width)
+        lower, center, upper = map(np.asarray, (band.lower, band.center, band.upper))
         sites = None if center.ndim == 2 else (first.shown, second.shown)
         labels = (first.name, second.name, self.data.rate_name)
-        return draw_surface(center, width, band.title, ax, sites=sites, labels=labels, **options)
+        return draw_surface(
+            lower, center, upper, band.title, ax, sites=sites, labels=labels, **options
+        )
 
 
 class RankedRows(_Scene):

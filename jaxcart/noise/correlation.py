@@ -23,6 +23,7 @@ _MOST = 0.98
 _SHAPES = (0.6, 2.0)  # the range of α
 _LAGS = np.arange(1.0, 513)
 _CLIP = 3.0  # in sds, so that jumps and outliers say little
+_LEAST_VARIANCE = 0.25  # residuals far below the assumed noise show no correlation, however smooth
 _BUSY = 0.12  # a typical leverage that is more often due to correlated noise than to f
 
 
@@ -81,7 +82,11 @@ def from_residuals(scores: PerSite, seen: Seen, absorbed: Scalar) -> Lags:
         for axis in range(scores.ndim)
     ]
     variance = jnp.mean(scores**2, where=seen)
-    first, second = ratio(jnp.stack(products).reshape(2, -1) + absorbed, variance + absorbed)
+    absorbed *= jnp.minimum(variance / (1 - absorbed), 1)  # if there is less noise than was assumed
+    first, second = ratio(
+        jnp.stack(products).reshape(2, -1) + absorbed,
+        jnp.maximum(variance, _LEAST_VARIANCE) + absorbed,
+    )
     first = jnp.clip(first, 0, _MOST)
     # The second lag departs from an AR(1) process only by what is beyond its standard error.
     error = (1 - first**2) * seen.sum() ** -0.5

@@ -14,7 +14,7 @@ Scalar = Float[Array, ""]
 
 _SPLIT_LOG_ODDS = -2.0  # constant noise is the rule, and the data must argue against it
 _NUM_GRIDS = 16
-_BINS_AT_FIRST = 4
+_BINS_AT_FIRST = 4  # along each axis
 _ROUGH_CLIP, _ROUGH_SHARE = 2.25, 0.65  # the second is what the first leaves of a Gaussian variance
 _OCTAVES = 80.0  # below the mean square, that the search for a clipped variance spans
 
@@ -49,7 +49,9 @@ def rough_variance(design: Design, squares: PerRow, counts: PerRow) -> PerRow:
     It is the variance that equals the mean of the squares once they are clipped near it.
     """
     bins, count = design.noise_bins(len(squares))
-    bins = design.at_rows(bins) // (_BINS_AT_FIRST if design.is_ordered else count)
+    bins = design.at_rows(bins) // (
+        _BINS_AT_FIRST ** len(design.shape) if design.is_ordered else count
+    )
 
     def mean(values: PerRow) -> Float[Array, " bins"]:
         return ratio(*jax.ops.segment_sum(jnp.stack([counts * values, counts], 1), bins, count).T)

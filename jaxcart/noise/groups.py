@@ -57,8 +57,7 @@ def estimate(
     left_in = 1 - jnp.minimum(jnp.sqrt(ratio(within, overall)) / _FULL_SPAN, 1)
     # In a group that sits at one place, a slope of its own would only take up that of f.
     z = jnp.column_stack([jnp.ones(len(rows)), rows * (1 - left_in[groups.code, None]) ** 2])
-    polynomials = _polynomials(x)
-    polynomials = _einsum("jk,js->ks", _whitener(at_rows(polynomials), precision), polynomials)
+    polynomials = _orthonormal(_polynomials(x), design.totals(precision).ravel())
     basis, weighted = at_rows(polynomials), precision[:, None] * z
 
     zz, zb = (by_group(weighted[:, :, None] * other[:, None]) for other in (z, basis))
@@ -151,10 +150,17 @@ def _polynomials(x: Float[Array, "covariates sites"]) -> Float[Array, "terms sit
     """Chebyshev's, up to a total degree that gives about ten of them or fewer."""
     degree, angles = max(6 // len(x), 2), jnp.arccos(x)
     orders = [k for k in itertools.product(range(degree + 1), repeat=len(x)) if sum(k) <= degree]
-    return jnp.cos(jnp.array(orders, float)[:, :, None] * angles).prod(1)
+    return jnp.cos(jnp.array(sorted(orders, key=sum), float)[:, :, None] * angles).prod(1)
 
 
-def _whitener(basis: Float[Array, "rows terms"], precision: PerRow) -> Matrix:
-    """Makes the terms orthonormal, and zeroes those that too few sites cannot tell apart."""
-    sizes, directions = jnp.linalg.eigh(_einsum("ij,i,ik->jk", basis, precision, basis))
-    return directions * jnp.where(sizes > 1e-4 * sizes[-1], jax.lax.rsqrt(jnp.abs(sizes)), 0)
+def _orthonormal(terms: Float[Array, "terms sites"], weights: Float[Array, " sites"]) -> Array:
+    """Gram-Schmidt, lowest degree first. A term that too few sites cannot tell apart becomes 0."""
+
+    def add(k: int, done: Array) -> Array:
+        rest = terms[k]
+        for _ in range(2):  # the second round mends the rounding of the first
+            rest -= _einsum("j,js->s", _einsum("js,s->j", done, weights * rest), done)
+        square = (weights * rest**2).sum()
+        return done.at[k].set(jnp.where(square > 1e-4 * weights.sum(), rest * square**-0.5, 0))
+
+    return jax.lax.fori_loop(0, len(terms), add, jnp.zeros_like(terms))

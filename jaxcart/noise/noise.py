@@ -14,7 +14,7 @@ from jaxcart.noise import correlation, dispersion, groups, tails
 
 Scalar = Float[Array, ""]
 
-_PILOT_WORTH = 0.15  # of a row: differences of neighbours overlap, and mistake edges for noise
+_PILOT_WORTH = 0.15  # for each axis: differences overlap, and mistake edges for noise
 # The part of a row that the fit used up counts this much toward the current variance. At 0 the
 # update is fastest, but an interpolating fit would drive the variance to zero.
 _DAMPING = 0.25
@@ -93,7 +93,9 @@ def start(design: Design, likelihood: Likelihood, response: Response) -> tuple[E
     fit = y - (y - guess) * jax.lax.rsqrt(1 + response.size * variance)
 
     around = tails.Surroundings.of(design, y, response)
-    guess = jnp.clip(guess, around.low, around.high)
+    guess = jnp.clip(design.interpolate(y, weights)[0], around.low, around.high)
+    if response.dispersion is not None:
+        guess = design.at_rows(design.means(y, weights)[0])
     value = guess if likelihood.is_linear else _first_value(design, likelihood, response, guess)
 
     if response.dispersion is None:
@@ -199,7 +201,7 @@ def _with_dispersion(
     second, fourth = (ratio((counts * (whole / old) ** k).sum(), counts.sum()) for k in (1, 2))
     kurtosis = jnp.maximum(ratio(fourth, jnp.maximum(second, 0.25) ** 2), 3)
     worth = 2 / (kurtosis - 1) * jnp.prod(2 / (1 + noise.correlation[0] ** 2) - 1)
-    at_first = jnp.minimum(worth, _PILOT_WORTH) * design.is_ordered
+    at_first = jnp.minimum(worth, _PILOT_WORTH ** len(design.shape)) * design.is_ordered
     squares = counts * (clipped + _DAMPING * leverage * old)
     local, leaf_freedom = dispersion.local_variance(
         design, squares, freedom, jnp.where(estimate.is_pilot, at_first, worth)

@@ -23,6 +23,7 @@ _BULK_KURTOSIS = 2.83  # of a Gaussian cut off at the first limit
 _NOISE_RANGE = 2.5  # in sds: more than this between neighbours is f, not noise
 _MOST_LONE_ROWS = 2  # more at one site can outvote an outlier
 _SHOULDER = 4.0  # in sds, from the far end of the neighbours' range
+_WIDEST_STRAY = 8.0  # in sds: a row is never taken to belong across a higher edge
 _HIDDEN = 0.4  # in standard errors: what each step of handing out may add to a stretch of rows
 _WILD = 20.0  # in sds, or in typical outliers: beyond this a row is a blunder, and never counts
 
@@ -134,7 +135,9 @@ def examine(
         bound(response.y, where=seen, initial=end)
         for bound, end in ((jnp.min, jnp.inf), (jnp.max, -jnp.inf))
     )
-    equals = jnp.stack([around.low == around.high, *(response.y == end for end in ends)])
+    equals = jnp.stack(
+        [(y == around.low) & (y == around.high), *(response.y == end for end in ends)]
+    )
     has_atom = jnp.mean(equals, axis=1, where=seen).max() > 0.4
     signs = response.copies * jnp.sign(excess)
     sidedness = jnp.abs(ratio(signs.sum(), jnp.sqrt(jnp.abs(signs).sum())))
@@ -197,7 +200,9 @@ def mistaken_for(
     wildest = jnp.nanmax(
         ratio(jnp.nanmin(jnp.abs(others - y), axis=0), sd), where=weights > 0, initial=0
     )
-    is_possible = (jnp.abs(others - y) < 2 * wildest * sd) & tails.can_stray
+    is_possible = (
+        jnp.abs(others - y) < jnp.minimum(2 * wildest, _WIDEST_STRAY) * sd
+    ) & tails.can_stray
     # Where the fit rests on one row, it is as far off as that row is.
     own = tails.can_stray * jnp.maximum(2 * leverage - 1, 0) * jnp.minimum(wildest, 2 * BULK) * sd
     moves = jnp.concatenate(

@@ -14,8 +14,9 @@ _UNDECIDED = "#d9d9d9"
 
 
 def draw_surface(
+    lower: np.ndarray,
     center: np.ndarray,
-    width: np.ndarray,
+    upper: np.ndarray,
     title: str,
     ax: Axes | Sequence[Axes] | None = None,
     *,
@@ -40,10 +41,10 @@ def draw_surface(
     if len(all_axes := np.ravel(np.asarray(ax))) != len(panels):
         raise ValueError(f"ax must hold one axes for each of {panels}. Got {len(all_axes)}.")
 
-    name = labels[2] or "f"
+    name, width = labels[2] or "f", upper - lower
     for axes, panel in zip(all_axes, panels, strict=True):
         if panel == "sides":
-            above, below = center - width / 2 > threshold, center + width / 2 < threshold
+            above, below = lower > threshold, upper < threshold
             colors = ListedColormap([style.BELOW, _UNDECIDED, style.ABOVE])
             bar = _map(axes, above.astype(int) - below, sites, cmap=colors, vmin=-1.5, vmax=1.5)
             bar.set_ticks([-1, 0, 1], labels=["below", "undecided", "above"])

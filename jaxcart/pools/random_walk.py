@@ -21,7 +21,7 @@ Batch = Float[Array, "*batch"]
 
 # The variances of a step to sum over, relative to that with as many parameters as the trees.
 _AMPLITUDES = np.exp(np.arange(-3.0, 5.0))
-_VAGUE = 1e4  # times the prior variance of f
+_VAGUE = 1e7  # times the prior variance of f
 
 
 class _Stretch(NamedTuple):
@@ -105,7 +105,10 @@ class RandomWalk(Rival):
         """f starts as N(0, ``scale``²). Like the trees', the evidence omits a constant a site."""
         # It is as rough beside the noise in one place as in another.
         gaps = sites.gaps.at[0].set(0) / precision_around(precision)
-        matched = ratio(2 * jnp.maximum(trees_parameters, 2), jnp.sqrt(gaps * precision).sum()) ** 2
+        fewest = jnp.minimum(2, jnp.square(scale) * precision.sum())  # with no events, not even two
+        matched = (
+            ratio(2 * jnp.maximum(trees_parameters, fewest), jnp.sqrt(gaps * precision).sum()) ** 2
+        )
         steps = gaps[:, None] * matched * jnp.asarray(_AMPLITUDES)
         forward = steps.at[0].set(jnp.square(scale))
         # From the right nothing is known at first, as the prior has been counted from the left.
@@ -134,7 +137,7 @@ class RandomWalk(Rival):
         variances = 1 / (own + 1 / doubt)
         means = ahead + variances * own * (value - ahead)
         following = jnp.roll(self.steps, -1, axis=0).at[-1].set(jnp.inf)
-        pulls = variances / (variances + following)
+        kept = 1 / (1 + variances / following)  # the share that the next site does not decide
 
         def compose(
             later: tuple[Array, Array], earlier: tuple[Array, Array]
@@ -145,9 +148,9 @@ class RandomWalk(Rival):
             """Backward from the last site, each drawn toward the one after it."""
             pick_key, noise_key = jax.random.split(rng_key)
             pick = jax.random.categorical(pick_key, jnp.log(self.shares))
-            mean, variance, pull = (a[:, pick] for a in (means, variances, pulls))
-            noise = jnp.sqrt(variance * (1 - pull)) * jax.random.normal(noise_key, mean.shape)
-            steps = pull, (1 - pull) * mean + noise
+            mean, variance, share = (a[:, pick] for a in (means, variances, kept))
+            noise = jnp.sqrt(variance * share) * jax.random.normal(noise_key, mean.shape)
+            steps = 1 - share, share * mean + noise
             return jax.lax.associative_scan(compose, steps, reverse=True)[1] - self.mean
 
         return draw

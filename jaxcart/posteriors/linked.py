@@ -16,7 +16,9 @@ from jaxcart.posteriors.posterior import Posterior
 
 Values = Float[Array, "*points"]
 
-_QUADRATURE = np.polynomial.hermite_e.hermegauss(7)
+# Quadrature for a standard Gaussian.
+_NODES, _WEIGHTS = np.array(np.polynomial.hermite_e.hermegauss(7))[..., None]
+_WEIGHTS /= _WEIGHTS.sum()
 
 
 class Linked(Posterior):
@@ -48,13 +50,10 @@ class Linked(Posterior):
 
     @jax.jit
     def sd(self) -> Values:
-        sd = jnp.hypot(self.trees.sd(), self.common_sd)
         if self.likelihood.is_linear:
-            return self.units.scale * sd
-        pairs = zip(*(part.tolist() for part in _QUADRATURE), strict=True)
-        center = self.trees.mean() - self._drift()
-        squares = sum(w * (self.restore(center + z * sd) - self.mean()) ** 2 for z, w in pairs)
-        return jnp.sqrt(squares / float(_QUADRATURE[1].sum()))
+            return self.units.scale * self._sd()
+        values = self.restore(self.trees.mean() - self._drift() + _NODES * self._sd())
+        return jnp.sqrt((_WEIGHTS * (values - self.mean()) ** 2).sum(0))
 
     @eqx.filter_jit
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples points"]:
@@ -93,13 +92,17 @@ class Linked(Posterior):
 
     def _drift(self) -> Values:
         """By how much the link's curvature would carry the mean of the draws past the mode."""
-        variance = self.trees.sd() ** 2 + self.common_sd**2
-        # Beyond the link's reach, the second order says nothing.
-        return (
-            self._curvature()
-            * jnp.minimum(variance, (self.likelihood.reach / self.units.scale) ** 2)
-            / 2
-        )
+        mode, drift = self.trees.mean(), jnp.zeros(())
+        # Far beyond the link's reach, the mean of a Gaussian there says nothing.
+        sd = jnp.minimum(self._sd(), 1.5 * self.likelihood.reach / self.units.scale)
+        for _ in range(0 if self.likelihood.is_linear else 3):
+            mean = (_WEIGHTS * self.restore(mode - drift + _NODES * sd)).sum(0)
+            mean = jnp.clip(mean, *self.likelihood.interior())
+            drift += self.units.standardize(self.likelihood.link(mean)) - mode
+        return drift
+
+    def _sd(self) -> Values:
+        return jnp.hypot(self.trees.sd(), self.common_sd)
 
     def _bent(self, step: Values) -> Values:
         """A step from the mode, taken on the scale of the cube root for a log link."""

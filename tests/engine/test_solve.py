@@ -48,5 +48,5 @@ def test_without_standardising_a_study_scores_the_papers_model_as_written():
 def test_the_papers_sets_are_scored_in_the_units_of_y():
     exact = jc.DyadicCART().posterior(step(X) + NOISE, 1.0).band(method="cell_averages")
     found = study(model=jc.DyadicCART(), known_noise=True, bands="cell_averages")
-    assert found.width == pytest.approx(exact.width.mean(), rel=1e-4)
-    assert found.coverage == exact.contains(step(X))
+    assert found.width == pytest.approx(float(exact.width.mean()), rel=1e-4)
+    assert found.coverage == bool(exact.contains(step(X)))

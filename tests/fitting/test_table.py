@@ -52,19 +52,19 @@ def test_the_fit_agrees_with_enumeration(noise_scale):
     model = TableCART(max_depth=2, num_chains=64, num_steps=2000)
     post = fit(x, y, model, weights=weights, noise_scale=noise_scale)
 
-    bins = np.asarray(post.posterior.bins)
+    bins = post.layout.locator.binning.bins(post.data.covariates)
     trees = Enumeration.of(bins, (0, 3), 2, lambda level: 0.95 * (1 + level) ** -0.25)
     # Quadrature in log sigma, where sigma belongs to a row of average weight.
-    unit = post.units.scale * np.sqrt(weights[:-1].mean())
+    unit = post.solution.units.scale * np.sqrt(weights[:-1].mean())
     sigmas = np.geomspace(1e-3, 30, 80) if noise_scale is None else np.array([noise_scale / unit])
     relative = weights / weights[:-1].mean()
-    given = [trees.given(post.units.standardize(y), s**2 / relative, 1.0) for s in sigmas]
+    given = [trees.given(post.solution.units.standardize(y), s**2 / relative, 1.0) for s in sigmas]
     log_joint, mean, variance = map(np.array, zip(*given, strict=True))
     log_prior = -NOISE_DOF * np.log(sigmas) - NOISE_SQUARES / sigmas**2 / 2
     probability = softmax(log_joint + log_prior[:, None])
     first, second = (np.tensordot(probability, m, 2) for m in (mean, mean**2 + variance))
 
-    f, draws = np.asarray(post.posterior.chains(KEY)), post.posterior.draws
+    f, draws = np.asarray(post.posterior.at(bins).chains(KEY)), post.posterior.draws
     assert_chains_average(f.mean(axis=1), first)
     assert_chains_average((f**2).mean(axis=1), second)
     splits = probability.sum(axis=0) @ (trees.labels >= 0)

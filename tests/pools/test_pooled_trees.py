@@ -64,8 +64,9 @@ def test_gradient_of_the_evidence_matches_finite_differences(x64):
     @jax.value_and_grad
     def evidence(t):
         leaf = PolynomialLeaf((t, 0.5), (1.0, t))
-        statistics = leaf.summarize(t * y, t * (trees.sites.widths > 0), trees.sites.position)
-        return PooledTrees(leaf, statistics, trees.sites, t, 1).log_evidence()[0]
+        return PooledTrees(
+            leaf, t * y, t * (trees.sites.widths > 0), trees.sites, t, 1
+        ).log_evidence()[0]
 
     slope = (evidence(1.3 + 1e-6)[0] - evidence(1.3 - 1e-6)[0]) / 2e-6
     np.testing.assert_allclose(evidence(1.3)[1], slope, rtol=1e-6)
