@@ -225,7 +225,7 @@ def main(kind, count, ablate, keep):
 
     start = default.SURFACES if kind == "surfaces" else default.CURVES
     # On a surface these would stay near zero, or the population does not exercise them.
-    left_out = {"growth": 0.0, "hint": 0.0, "hurdle": 0.0}
+    left_out = {"growth": 0.0, "faintness": 0.0, "hint": 0.0, "hurdle": 0.0}
     borrowed = {
         name: getattr(default.CURVES, name) for name in ("runs", "effects_odds", "effects_variance")
     }

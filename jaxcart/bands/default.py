@@ -30,7 +30,7 @@ class Constants(NamedTuple):
     base: Any  # the square of the multiplier is base + growth * log(the trees' parameters)
     growth: Any
     faintness: Any  # the log of a factor on it, if y is all noise
-    runs: Any  # what the doubt about dependent noise costs in degrees of freedom
+    runs: Any  # what the doubt about correlated noise costs in degrees of freedom
     hint: Any  # the further reach for each unit of a jump's score
     hurdle: Any  # beyond this much
     ceiling: Any  # the least square of the multiplier for a band from each site's own data
@@ -54,20 +54,20 @@ CURVES = Constants(
     level_power=0.36,
 )
 SURFACES = Constants(
-    tempering=0.06,
-    rough_odds=6.941,
-    rough_variance=0.504,
+    tempering=0.04,
+    rough_odds=9.563,
+    rough_variance=0.514,
     effects_odds=2.208,
     effects_variance=0.49,
-    floor=0.025,
-    base=24.96,
+    floor=0.045,
+    base=26.805,
     growth=0.0,
-    faintness=0.857,
+    faintness=0.0,
     runs=3.634,
     hint=0.0,
     hurdle=0.0,
-    ceiling=42.445,
-    level_power=0.38,
+    ceiling=41.905,
+    level_power=0.4,
 )
 
 

@@ -194,11 +194,14 @@ def _doubts(
     below, above = jnp.maximum(jax.vmap(design.largest)(moves * (response.copies > 0)), 0) / scale
 
     shared, num_groups = jnp.zeros((0, *design.shape)), jnp.array(jnp.inf, float)
+    freedom = noise.freedom
     runs = (reading.data.inflation - 1) / jnp.count_nonzero(response.copies)
     if noise.groups is not None:
-        runs += noise.groups.left_in.mean(where=response.copies > 0) / noise.groups.num_groups
+        # Effects that stay in as noise are known from as many values as there are groups.
+        left_in = noise.groups.left_in.mean(where=response.copies > 0)
+        freedom = 1 / (1 / freedom + left_in / noise.groups.num_groups)
         shared, num_groups = noise.groups.shared / scale, noise.groups.num_groups
-    return Doubts(below, above, noise.freedom, runs, shared, num_groups)
+    return Doubts(below, above, freedom, runs, shared, num_groups)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -65,7 +65,7 @@ def rough_variance(design: Design, squares: PerRow, counts: PerRow) -> PerRow:
     return variance[bins] / _ROUGH_SHARE
 
 
-def beyond_chance(squares: PerRow, freedom: PerRow) -> Scalar:
+def beyond_chance(squares: PerRow, freedom: PerRow, counts: PerRow) -> Scalar:
     """From 0 to 1: how clearly the squares exceed what a variance of 1 would give."""
     excess = squares - freedom
-    return jnp.clip(ratio(excess.sum(), jnp.linalg.norm(excess)) - 1, 0, 1)
+    return jnp.clip(ratio((counts * excess).sum(), jnp.sqrt((counts * excess**2).sum())) - 1, 0, 1)

@@ -89,7 +89,10 @@ def start(design: Design, likelihood: Likelihood, response: Response) -> tuple[E
     """A first estimate of f from each row's neighbours, and one scale for the noise."""
     y, weights = jnp.asarray(response.y), response.weights
     design = design.arranged(jnp.zeros_like(y), weights)
-    guess, variance = design.predict(y, weights)
+    # Equal counts at one site are no sign of little noise, and may be one row given twice.
+    guess, variance = (design.interpolate if likelihood.least_dispersion else design.predict)(
+        y, weights
+    )
     fit = y - (y - guess) * jax.lax.rsqrt(1 + response.size * variance)
 
     around = tails.Surroundings.of(design, y, response)
@@ -213,7 +216,7 @@ def _with_dispersion(
     local = jnp.maximum(local, jnp.maximum(rare / 2, resolution() ** 2))
     least, certainty = likelihood.least_dispersion, jnp.ones(())
     if least:
-        certainty = dispersion.beyond_chance(counts * whole / least, counts * (1 - leverage))
+        certainty = dispersion.beyond_chance(whole / least, 1 - leverage, counts)
         local = least + certainty * shows * jnp.maximum(local - least, 0)
     return noise._replace(dispersion=local, freedom=1 / ratio(certainty, leaf_freedom * worth))
 

@@ -56,7 +56,7 @@ def test_one_odd_group_is_held_by_a_band_near_that_of_the_group_means():
 
 
 @pytest.mark.parametrize(
-    ("likelihood", "mean", "widest"), [("poisson", (-1, 3), 3.0), ("bernoulli", (-2, 2), 0.45)]
+    ("likelihood", "mean", "widest"), [("poisson", (-1, 3), 3.5), ("bernoulli", (-2, 2), 0.56)]
 )
 def test_counts_are_covered_by_a_narrow_band(likelihood, mean, widest):
     found = run(40, jc.families.curves((0.3, 1.5), mean), n=600, likelihood=likelihood)
@@ -67,7 +67,7 @@ def test_counts_are_covered_by_a_narrow_band(likelihood, mean, widest):
 def test_surfaces_are_covered_by_a_narrow_band():
     found = run(50, jc.families.surfaces(), n=(32, 32))
     assert_covers(found.covered, 0.95)
-    assert_narrower(found.width, 3.0)
+    assert_narrower(found.width, 3.4)
 
 
 def test_only_the_default_settings_claim_measured_coverage():

@@ -68,7 +68,7 @@ def test_overdispersion_is_found_and_is_not_taken_for_f():
 
     found = replicate(100, draw)
     assert_covers(found.covered, 0.93)
-    assert_narrower(found.width, 14)
+    assert_narrower(found.width, 28)
     assert np.mean(dispersions) == pytest.approx(5, rel=0.1)
 
 

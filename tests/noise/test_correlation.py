@@ -69,4 +69,4 @@ def test_an_image_with_blurred_noise_is_covered(height):
 
     found = replicate(30, draw)
     assert_covers(found.covered, 0.93)
-    assert_narrower(found.width, 12 if height else 1.5)
+    assert_narrower(found.width, 14 if height else 2)

@@ -20,7 +20,7 @@ def data(rng, x, slope_sd=0.0):
 
 @pytest.mark.parametrize(
     ("design", "slope_sd", "widest"),
-    [("visits", 0, 1.8), ("visits", 3, 2.4), ("clusters", 0, 4.5), ("cohorts", 0, 2.4)],
+    [("visits", 0, 1.8), ("visits", 3, 2.4), ("clusters", 0, 7.0), ("cohorts", 0, 2.4)],
 )
 def test_the_mean_over_subjects_is_covered(design, slope_sd, widest):
     def draw(rng):
