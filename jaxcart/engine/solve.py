@@ -14,8 +14,9 @@ from jaxcart.bands.default import Doubts
 from jaxcart.data.units import Units, capped, resolution
 from jaxcart.data.working import Groups, Response, WorkingData, ratio
 from jaxcart.designs.design import Design, Layout, PerSite, capacity_for
-from jaxcart.engine.alternate import Reading, alternate, standardized
+from jaxcart.engine.alternate import alternate, standardized
 from jaxcart.engine.model import Model
+from jaxcart.engine.readings import Reading
 from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.noise import tails
 from jaxcart.posteriors.linked import Linked

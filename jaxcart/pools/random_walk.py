@@ -5,7 +5,7 @@ so its serial steps grow only as the root of the number of sites.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -67,17 +67,16 @@ def _forecasts(steps: Array, y: Array, precision: Array) -> tuple[Array, Array]:
     def extend(before: _Stretch, stretch: _Stretch) -> tuple[_Stretch, tuple[Array, Array]]:
         return before.then(stretch), (before.mean, before.variance)
 
-    def add_site(
-        before: _Stretch, site: tuple[Array, Array, Array]
-    ) -> tuple[_Stretch, tuple[Array, Array]]:
+    def add_site(before: _Stretch, site: Any) -> tuple[_Stretch, tuple[Array, Array]]:
         return extend(before, _Stretch.of_site(*site))
 
     zero, sites = jnp.zeros_like(steps[0]), (steps, y, precision)
     stretches, _ = jax.lax.scan(add_site, _Stretch(zero + 1, zero, zero, zero, zero), sites)
     _, starts = jax.lax.scan(extend, _Stretch(*[zero[0]] * 5), stretches)
-    _, (mean, variance) = jax.lax.scan(
-        add_site, _Stretch(zero, starts[0], starts[1], zero, zero), sites
-    )
+    start = _Stretch(zero, starts[0], starts[1], zero, zero)
+    mean: Array
+    variance: Array
+    mean, variance = jax.lax.scan(add_site, start, sites)[1]
     mean, variance = (
         a.swapaxes(0, 1).reshape(size, *a.shape[2:]) for a in (mean, variance + steps)
     )

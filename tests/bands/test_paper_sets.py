@@ -10,7 +10,7 @@ from scipy.stats import norm
 import jaxcart as jc
 from jaxcart.bands import draws
 from jaxcart.bands.band import Promise
-from jaxcart.bands.catalogue import METHODS
+from jaxcart.bands.catalogue import WAVELET
 
 N, SIGMA, FRESH = 16, 0.5, 20_000
 PSI = reference.haar_matrix(N, 4)
@@ -126,7 +126,7 @@ def test_cell_averages_and_the_estimate_with_weights_and_any_n():
     np.testing.assert_allclose(estimate[weights > 0], on_leaves[weights > 0], atol=1e-5)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", WAVELET)
 def test_every_set_tests_membership_plots_and_states_its_promise(posterior, method):
     found = posterior.band(method=method, **OPTIONS.get(method, {}))
     assert found.contains(Y if method == "cell_averages" else posterior.mean())
