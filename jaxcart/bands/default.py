@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxcart.arrays import Scalar
+
 Values = Float[Array, "*points"]
-Scalar = Float[Array, ""]
 
 _USUAL_SDS = 3.3
 _SHARED_SDS = 2.5  # what a band around a straight line spans

@@ -21,8 +21,6 @@ from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.noise import noise as noises
 from jaxcart.noise.noise import Estimate, Noise
 
-Scalar = Float[Array, ""]
-
 _MOST_PASSES = 8
 # On a curve, and on a surface. More would let blurred features of f feed the correlation.
 _CORRELATED_PASSES = (3, 2)

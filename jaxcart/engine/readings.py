@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxcart.arrays import Scalar
 from jaxcart.bands.default import typical_leverage
 from jaxcart.data.units import Units, resolution
 from jaxcart.data.working import Response, WorkingData, ratio
@@ -13,8 +14,6 @@ from jaxcart.designs.design import Design
 from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.noise import correlation, tails
 from jaxcart.noise.noise import Estimate, Noise
-
-Scalar = Float[Array, ""]
 
 _BENEFIT_OF_DOUBT = 6.0  # in nats: a reading that trails by more is out of play
 # The lead, in that unit, that correlated noise needs. It is less the stronger the correlation, as

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxcart.arrays import AnyArray
+from jaxcart.arrays import AnyArray, Scalar
 from jaxcart.bands.default import Doubts
 from jaxcart.data.units import Units, capped, resolution
 from jaxcart.data.working import Groups, Response, WorkingData, ratio
@@ -22,7 +22,6 @@ from jaxcart.noise import tails
 from jaxcart.posteriors.linked import Linked
 
 PerRow = Float[AnyArray, " rows"]
-Scalar = Float[Array, ""]
 
 _MOST_COPIES = 1e6
 

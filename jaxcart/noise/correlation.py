@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from jaxcart.arrays import Scalar
 from jaxcart.data.working import ratio
 from jaxcart.designs.design import PerSite, shifted
 
-Scalar = Float[Array, ""]
 Lags = Float[Array, "2 axes"]  # the correlations at lags 1 and 2
 Seen = Bool[Array, "*sites"]
 

@@ -4,13 +4,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxcart.arrays import Scalar
 from jaxcart.data.working import ratio
 from jaxcart.designs.design import Design, PerRow
 from jaxcart.designs.sites import Sites
 from jaxcart.leaves.variance import VarianceLeaf
 from jaxcart.pools.pooled_trees import PooledTrees
-
-Scalar = Float[Array, ""]
 
 _SPLIT_LOG_ODDS = -2.0  # constant noise is the rule, and the data must argue against it
 _NUM_GRIDS = 16

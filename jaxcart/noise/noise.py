@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
+from jaxcart.arrays import Scalar
 from jaxcart.data.units import resolution
 from jaxcart.data.working import Response, WorkingData, ratio
 from jaxcart.designs.design import Design, PerRow
 from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.noise import correlation, dispersion, groups, tails
-
-Scalar = Float[Array, ""]
 
 _PILOT_WORTH = 0.15  # for each axis: differences overlap, and mistake edges for noise
 # The part of a row that the fit used up counts this much toward the current variance. At 0 the

@@ -11,11 +11,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from jaxcart.arrays import Scalar
 from jaxcart.data.units import capped
 from jaxcart.data.working import Response, ratio
 from jaxcart.designs.design import Design, PerRow, PerSite, shifted
-
-Scalar = Float[Array, ""]
 
 BULK = 3.0  # in noise sds: the limit of the ordinary rows, if the tails are heavy
 _FAR = 4.5  # the limit if they are not, which Gaussian noise passes once in 150,000 rows

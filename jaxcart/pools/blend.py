@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxcart.arrays import Scalar
 from jaxcart.bands import default
 from jaxcart.bands.band import Band, Promise
 from jaxcart.bands.default import Doubts, Ingredients
@@ -19,7 +20,7 @@ from jaxcart.designs.sites import Sites
 from jaxcart.pools.boxes import BoxPosterior
 from jaxcart.pools.pooled_trees import PooledPosterior
 from jaxcart.pools.random_walk import RandomWalk
-from jaxcart.pools.rival import Rival, Scalar
+from jaxcart.pools.rival import Rival
 from jaxcart.pools.site_effects import SiteEffects
 from jaxcart.pools.texture import Texture
 from jaxcart.posteriors.posterior import Posterior

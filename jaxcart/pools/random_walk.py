@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from jaxcart.arrays import Scalar
 from jaxcart.data.working import ratio
 from jaxcart.designs.design import PerSite, precision_around
 from jaxcart.designs.sites import Sites
-from jaxcart.pools.rival import Rival, Scalar
+from jaxcart.pools.rival import Rival
 
 Batch = Float[Array, "*batch"]
 

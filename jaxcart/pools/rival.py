@@ -4,11 +4,10 @@ import abc
 from collections.abc import Callable
 
 import equinox as eqx
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
+from jaxcart.arrays import Scalar
 from jaxcart.designs.design import PerSite
-
-Scalar = Float[Array, ""]
 
 
 class Rival(eqx.Module):

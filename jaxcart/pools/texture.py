@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxcart.arrays import Scalar
 from jaxcart.designs.design import PerSite
-from jaxcart.pools.rival import Rival, Scalar
+from jaxcart.pools.rival import Rival
 
 _REACH = 8
 _BANDWIDTHS = (0.7, 1.4, 2.4, 4.0)  # a ladder that fits within the reach

@@ -17,12 +17,13 @@ from numpyro.infer.hmc import HMCState
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
+from jaxcart.arrays import Scalar
 from jaxcart.checks import require
 from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form, form_of
 from jaxcart.ppl.held import HELD_TREES, Held, hold_trees, level_site, tree_prior_at
 from jaxcart.ppl.sample_tree import FreeValues, TreeForTreeGibbs
-from jaxcart.ppl.term import Effort, Moves, Scalar, Tree
+from jaxcart.ppl.term import Effort, Moves, Tree
 
 # The fields of NUTS, so that ``extra_fields`` takes the usual names. The trees lie in
 # ``z[HELD_TREES]``, where ``postprocess_fn`` finds them and ``print_summary`` does not.

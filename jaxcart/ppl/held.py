@@ -7,8 +7,9 @@ import numpyro
 from numpyro.distributions import ImproperUniform, constraints
 from numpyro.primitives import Messenger
 
+from jaxcart.arrays import Scalar
 from jaxcart.ppl.sample_tree import TREE_SUFFIX, FreeValues, TreeForTreeGibbs
-from jaxcart.ppl.term import Scalar, Tree
+from jaxcart.ppl.term import Tree
 
 HELD_TREES = "_held_trees"  # the keyword through which the model is given its trees
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxcart.arrays import Scalar
 from jaxcart.data.working import WorkingData
 from jaxcart.designs.partition import Partition, Ranks
 from jaxcart.leaves.polynomial import PolynomialLeaf, PolynomialPosterior, Triangle
@@ -15,7 +16,7 @@ from jaxcart.pools.pooled_trees import PooledTrees
 from jaxcart.ppl import packing
 from jaxcart.ppl.density import Density
 from jaxcart.ppl.redraw import ExactTree, Target
-from jaxcart.ppl.term import Effort, Scalar, Tree, TreeTerm
+from jaxcart.ppl.term import Effort, Tree, TreeTerm
 from jaxcart.trees import heap
 from jaxcart.trees.priors import GaltonWatson, SplitPrior
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from jaxcart.arrays import Scalar
 from jaxcart.data.working import WorkingData
 from jaxcart.kernels import grow_prune, moves
 from jaxcart.pools.pooled_trees import Node, PooledTrees
@@ -16,7 +17,7 @@ from jaxcart.ppl import packing
 from jaxcart.ppl.density import Density, Values
 from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.packing import Heights
-from jaxcart.ppl.term import Effort, Scalar, Tree
+from jaxcart.ppl.term import Effort, Tree
 from jaxcart.trees import heap
 
 _SUBTREE_STEPS = {Form.SEPARABLE: 4, Form.COUPLED: 16}

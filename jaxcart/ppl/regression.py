@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import constraints
 
+from jaxcart.arrays import Scalar
 from jaxcart.checks import require, require_positive
 from jaxcart.data.working import WorkingData
 from jaxcart.designs.partition import Partition, Ranks
 from jaxcart.pools.pooled_trees import PooledTrees
 from jaxcart.ppl.joint import JointDistribution
 from jaxcart.ppl.polynomial_tree import PolynomialTree
-from jaxcart.ppl.term import Scalar
 from jaxcart.ppl.term_arguments import read_model, read_scale
 
 Rows = Float[Array, " rows"]

@@ -9,9 +9,10 @@ import numpyro
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import constraints
 
+from jaxcart.arrays import Scalar
 from jaxcart.designs.partition import Partition, Ranks
 from jaxcart.ppl.joint import JointDistribution
-from jaxcart.ppl.term import Scalar, Tree, TreeTerm
+from jaxcart.ppl.term import Tree, TreeTerm
 from jaxcart.ppl.term_arguments import read_model, read_scale
 
 TREE_SUFFIX = "_tree"

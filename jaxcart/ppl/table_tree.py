@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxcart.arrays import Scalar
 from jaxcart.designs.binning import Binning
 from jaxcart.designs.partition import Partition, Ranks
 from jaxcart.models.table.cart import TableCART
 from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.table_updates import TableState, update_gaussian, update_separable
-from jaxcart.ppl.term import Effort, Scalar, Tree, TreeTerm
+from jaxcart.ppl.term import Effort, Tree, TreeTerm
 from jaxcart.trees import heap
 from jaxcart.trees.rules import NUM_CUTS, Bins
 

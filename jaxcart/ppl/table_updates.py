@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxcart.arrays import Scalar
 from jaxcart.data.working import ratio
 from jaxcart.kernels import rule_moves
 from jaxcart.kernels.rule_moves import RuleState
 from jaxcart.kernels.rule_target import RuleTarget, Subtrees
 from jaxcart.ppl.density import Density, Values
-from jaxcart.ppl.term import Scalar
 from jaxcart.trees import heap
 from jaxcart.trees.rearrangements import ancestors
 from jaxcart.trees.rules import Rules

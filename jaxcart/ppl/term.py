@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxcart.arrays import Scalar
 from jaxcart.designs.partition import Partition, Ranks
 from jaxcart.ppl.density import Density
 
 # A tree with its coefficients, packed into one array because a NumPyro site holds no more.
 Tree = Float[Array, "fields slots"]
-Scalar = Float[Array, ""]
 Moves = Literal["redraw", "grow_prune"]
 
 

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxcart.arrays import Scalar
 from jaxcart.bases.haar import Haar
 from jaxcart.checks import require_positive
 from jaxcart.coefficients.heights import GPrior
@@ -15,7 +16,7 @@ from jaxcart.models.dyadic.cart import DyadicCART
 from jaxcart.models.table.cart import TableCART
 from jaxcart.ppl.polynomial_tree import PolynomialTree
 from jaxcart.ppl.table_tree import TableTree
-from jaxcart.ppl.term import Scalar, TreeTerm
+from jaxcart.ppl.term import TreeTerm
 
 
 class _PaperTree(PolynomialTree):
