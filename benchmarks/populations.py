@@ -57,7 +57,8 @@ GAUSSIAN = {
 }
 HEADLINE = {"headline": {"truth": list(jc.signals.HEADLINE), "n": 1024}}
 CORRELATED = {
-    f"AR(1) {rho}": {"truth": CURVES, "n": 512, "noise": jc.Autoregressive(rho)}
+    f"AR(1) {rho}, n = {n}": {"truth": CURVES, "n": n, "noise": jc.Autoregressive(rho)}
+    for n in (512, 128)
     for rho in (0.5, 0.8, 0.9)
 }
 OTHER_NOISE = {

@@ -10,7 +10,7 @@ from jaxcart.arrays import Scalar
 from jaxcart.bands.default import typical_leverage
 from jaxcart.data.units import Units, resolution
 from jaxcart.data.working import Response, WorkingData, ratio
-from jaxcart.designs.design import Design
+from jaxcart.designs.design import Design, PerRow
 from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.noise import correlation, tails
 from jaxcart.noise.noise import Estimate, Noise
@@ -22,6 +22,9 @@ _HURDLE, _RELIEF, _SHORT, _UNEVEN = 1.0, 2.3, 12.0, 1.5
 # A strong correlation is approached from below. From above, all of f would pass for noise.
 _FIRST_GUESSES = (0.4, 0.75)
 _CLOSE = 0.3  # both a leverage that is nearly interpolation, and a small lead in nats a row
+# A leverage that independent noise hardly ever gives, however rough the curve or the surface.
+_FOLLOWS = (0.55, 0.32)
+_MOST_UNSEEN = 9.0  # in the sds that such a fit finds: BULK true ones, at a correlation of 0.85
 _MOST_ROWS_A_SITE = 1.25  # in a series
 _ABSORBED = 0.8  # the share of a fit's variance that is noise which it took from the residuals
 
@@ -49,14 +52,31 @@ def compare(
     gap = independent.estimate.value - correlated.estimate.value
     toward_independent = jnp.clip(1 - lead, 0, 1) * jnp.stack([-gap, gap])
 
-    # On a surface the lower precision blurs edges, which counts against the correlated reading.
-    # So a fit that follows nearly every pixel may still be following noise around a sharp f.
-    seen, data = response.copies > 0, correlated.data
-    leverage = typical_leverage(independent.estimate.variance * independent.data.precision, seen)
+    return pick(wins, correlated, independent), jnp.where(
+        wins, toward_independent, _unseen_noise(design, response, independent, correlated, lead)
+    )
+
+
+def _unseen_noise(
+    design: Design, response: Response, independent: Reading, correlated: Reading, lead: Scalar
+) -> PerRow:
+    """How far off a fit may be that follows nearly every row.
+
+    The lower precision blurs jumps and edges, which counts against the correlated reading. So such
+    a fit may have won, and still be following runs of noise around a sharp f.
+    """
+    seen, data = response.copies > 0, independent.data
+    leverage = typical_leverage(independent.estimate.variance * data.precision, seen)
+    own_sd, full_sd = (
+        jnp.sqrt(ratio(1, each.precision * each.inflation)) for each in (data, correlated.data)
+    )
+    is_open = (correlated.noise.correlation[0].max() > correlation.LEAST) & design.is_even
     is_close = -lead * _BENEFIT_OF_DOUBT < _CLOSE * seen.sum()
-    in_doubt = (leverage > _CLOSE) & is_close & (rho > correlation.LEAST) & (len(design.shape) > 1)
-    noise_reach = in_doubt * tails.BULK * jnp.sqrt(ratio(1, data.precision * data.inflation))
-    return pick(wins, correlated, independent), jnp.where(wins, toward_independent, noise_reach)
+    share = jnp.clip((leverage - _CLOSE) / (_FOLLOWS[len(design.shape) > 1] - _CLOSE), 0, 1)
+    # If the correlated reading lost by far, it took f for noise, and its sd is only a bound.
+    bound = tails.BULK * full_sd
+    reach = jnp.maximum(is_close * share**3 * bound, share * _MOST_UNSEEN * own_sd)
+    return is_open * jnp.minimum(reach, bound)
 
 
 def with_correlation(
@@ -106,7 +126,8 @@ def log_evidence(
     residuals, precision = design.means(reading.data.y - estimate.value, reading.data.precision)
     complexity = reading.posterior.log_evidence + (precision * residuals**2).sum() / 2
 
-    y = noise.cleaned(likelihood, response, estimate.value)
+    # Outliers stay in, or the reading that pulled in the most would gain by it.
+    y = noise.without_effects(likelihood, response, estimate.value)
     # With the variance a third of the way to y, a squared residual is nearly the deviance.
     between = jnp.clip((2 * estimate.fit + y) / 3, *likelihood.interior())
     weights = ratio(response.weights, noise.dispersion * likelihood.variance(between))

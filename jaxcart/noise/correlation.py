@@ -23,6 +23,7 @@ _MOST = 0.98
 _SHAPES = (0.6, 2.0)  # the range of α
 _LAGS = np.arange(1.0, 513)
 _CLIP = 3.0  # in sds, so that jumps and outliers say little
+_FAR = 4.0  # in sds
 _LEAST_VARIANCE = 0.25  # residuals far below the assumed noise show no correlation, however smooth
 _BUSY = 0.12  # a typical leverage that is more often due to correlated noise than to f
 
@@ -120,5 +121,7 @@ def log_likelihood(scores: PerSite, seen: Seen, lags: Lags) -> Scalar:
         variance = (1 - first**2) * (1 - partial**2)
         scores = (scores - guess) / jnp.sqrt(variance)
         log_determinant += jnp.log(variance).sum()
-    # The lower precision blurs a jump. That is no fault of the noise, so it costs a bounded amount.
-    return -(log_determinant + jnp.minimum(seen * scores**2, 16).sum()) / 2
+    # An outlier, or a jump that the lower precision blurred, costs as under Student's t(3).
+    squares = seen * scores**2
+    costs = jnp.minimum(squares, _FAR**2) + 4 * jnp.log(jnp.maximum(squares / _FAR**2, 1))
+    return -(log_determinant + costs.sum()) / 2

@@ -23,6 +23,8 @@ _NOISE_RANGE = 2.5  # in sds: more than this between neighbours is f, not noise
 _MOST_LONE_ROWS = 2  # more at one site can outvote an outlier
 _SHOULDER = 4.0  # in sds, from the far end of the neighbours' range
 _WIDEST_STRAY = 8.0  # in sds: a row is never taken to belong across a higher edge
+_SHARP = (0.05, 0.15)  # the share of rows that the fit follows one by one, from none to fully
+_COMMON = (0.005, 0.015)  # likewise, the share that lie far to one side
 _HIDDEN = 0.4  # in standard errors: what each step of handing out may add to a stretch of rows
 _WILD = 20.0  # in sds, or in typical outliers: beyond this a row is a blunder, and never counts
 
@@ -80,7 +82,8 @@ class Tails(NamedTuple):
 
     heaviness: Scalar  # from 0 to 1: how clearly even the ordinary rows are not Gaussian
     can_stray: Bool[Array, ""]  # whether the noise may throw a row far
-    excess: PerRow  # beyond the bounds
+    beyond: PerRow  # the bounds
+    excess: PerRow  # the same, less the rows that were taken for peaks of f
     removed: PerRow  # from y, for the trees
     counted: PerRow  # the part of that which belongs to the mean
     strays: PerRow  # if y has an atom: the distance from the neighbours' range
@@ -116,7 +119,7 @@ def examine(
     heaviness = _ramp(jnp.maximum(jnp.abs(skew), kurtosis), 2.5, 4)
 
     limit = jnp.where(informative.any(), _limit(heaviness), _WILD)
-    excess = jnp.where(seen, y - jnp.clip(y, *around.bounds(fit, sd, limit)), 0)
+    beyond = excess = jnp.where(seen, y - jnp.clip(y, *around.bounds(fit, sd, limit)), 0)
     # A far row that stands on a shoulder is a peak of f. If more do than by chance, all are.
     sides, shoulders = jnp.stack([excess < 0, excess > 0]), around.shoulders(sd)
     heights = jnp.stack([around.high - y, y - around.low])
@@ -124,7 +127,9 @@ def examine(
     by_chance = (sides.sum(1) * jnp.mean(shoulders > 0, axis=1, where=seen)).sum() / 2
     all_peaks = is_peak.sum() > by_chance + 2 * jnp.sqrt(by_chance) + 1
     can_stray = (heaviness > 0.5) | (~is_peak & (excess != 0)).any()
-    excess *= ~((is_peak & (heaviness < 0.5)) | (all_peaks & (jnp.abs(excess) < _WILD * sd)))
+    excess = beyond * ~(
+        (is_peak & (heaviness < 0.5)) | (all_peaks & (jnp.abs(excess) < _WILD * sd))
+    )
     # A row just past its bound stays there, and one well past it goes back to the fit.
     back = jnp.minimum(3 * jnp.abs(excess), limit * sd)
     removed = excess + jnp.sign(excess) * back
@@ -147,9 +152,8 @@ def examine(
         * jnp.minimum(jnp.abs(removed), plausible),
     )
     strays = has_atom * seen * capped(jnp.abs(y - jnp.clip(y, around.low, around.high)), _WILD)
-    return Tails(
-        heaviness, can_stray, excess, removed, jnp.sign(removed) * counted, strays, around.is_lone
-    )
+    counted *= jnp.sign(removed)
+    return Tails(heaviness, can_stray, beyond, excess, removed, counted, strays, around.is_lone)
 
 
 def hand_out(design: Design, amounts: PerRow, weights: PerRow, sd: PerRow) -> PerRow:
@@ -187,27 +191,32 @@ def mistaken_for(
     """How far below and above the fit f would lie, had the noise and f been confused at a row.
 
     A row that was pulled in may be a spike in f, unless the noise is known to have such tails and f
-    is calm there. And where it has them, a row beside an edge may belong to the other side.
+    is calm. Where it has them, a peak may be an outlier, and a row beside an edge may belong to the
+    other side.
     """
-    others = design.neighbours(fit, weights)[: design.num_adjacent]
-    is_spike = (tails.excess != 0) & (
-        ~tails.are_known | (jnp.nanmax(others, 0) - jnp.nanmin(others, 0) > sd)
-    )
+    others, seen = design.neighbours(fit, weights)[: design.num_adjacent], weights > 0
+    sharpness = _ramp(jnp.mean(leverage > 0.5, where=seen), *_SHARP)
+    is_calm = ~(jnp.nanmax(others, 0) - jnp.nanmin(others, 0) > sd) & (sharpness == 0)
+    is_spike = (tails.excess != 0) & ~(tails.are_known & is_calm)
     is_spike |= jnp.abs(tails.removed - tails.counted) > _WILD * sd
     spike = is_spike * (y - fit + jnp.sign(tails.excess) * BULK * sd)
 
-    wildest = jnp.nanmax(
-        ratio(jnp.nanmin(jnp.abs(others - y), axis=0), sd), where=weights > 0, initial=0
-    )
-    is_possible = (
+    # Where f is sharp and tall spikes are common, lower ones hide among the ordinary rows.
+    sides = jnp.array([[-1], [1]])
+    common = _ramp(jnp.mean(sides * tails.beyond > 0, 1, keepdims=True, where=seen), *_COMMON)
+    hidden = sharpness * common * (y - fit + sides * BULK * sd / 2)
+
+    wildest = jnp.nanmax(ratio(jnp.nanmin(jnp.abs(others - y), axis=0), sd), where=seen, initial=0)
+    is_possible = tails.can_stray & (
         jnp.abs(others - y) < jnp.minimum(2 * wildest, _WIDEST_STRAY) * sd
-    ) & tails.can_stray
+    )
+    is_possible |= tails.are_known & (tails.beyond != tails.excess)
     # Where the fit rests on one row, it is as far off as that row is.
     own = tails.can_stray * jnp.maximum(2 * leverage - 1, 0) * jnp.minimum(wildest, 2 * BULK) * sd
     moves = jnp.concatenate(
-        [jnp.stack([spike, own, -own]), jnp.where(is_possible, others - fit, 0)]
+        [jnp.stack([spike, own, -own]), hidden, jnp.where(is_possible, others - fit, 0)]
     )
-    moves *= tails.is_lone & (weights > 0)
+    moves *= tails.is_lone & seen
     return -moves.min(axis=0, initial=0), moves.max(axis=0, initial=0)
 
 

@@ -70,3 +70,11 @@ def test_an_image_with_blurred_noise_is_covered(height):
     found = replicate(30, draw)
     assert_covers(found.covered, 0.93)
     assert_narrower(found.width, 14 if height else 2)
+
+
+@pytest.mark.parametrize(("rho", "widest"), [(0.0, 7.0), (0.5, 11.0), (0.8, 11.0)])
+def test_a_fit_that_follows_every_row_allows_for_runs_of_noise(rho, widest):
+    truth = jc.signals.on_grid("blocks", 128)
+    found = replicate(60, lambda rng: (truth, jc.fit_grid(truth + autoregressive(rng, rho, 128))))
+    assert_covers(found.covered, 0.93)
+    assert_narrower(found.width, widest)

@@ -78,3 +78,10 @@ def test_handing_out_keeps_the_total_and_leaves_no_peak():
             np.convolve(v, np.ones(size), "valid") for v in (weights * shares, weights)
         )
         assert (total / np.sqrt(weight)).max() < 4.5  # where noise alone reaches 3
+
+
+def test_spikes_a_row_wide_are_held_where_f_is_sharp():
+    truth = jc.signals.on_grid("bumps", 128)
+    found = replicate(100, lambda rng: (truth, jc.fit_grid(truth + rng.normal(size=128))))
+    assert_covers(found.covered, 0.85)  # the rest are skewed noise, as far as the data show
+    assert_narrower(found.width, 9.0)
