@@ -24,8 +24,9 @@ from jaxcart.likelihoods.names import read_likelihood
 from jaxcart.study import settings
 
 KEY = jax.random.key(2024)
-# The most misses: over the Gaussian population, in a family of it, and in any other setting.
-OVERALL, IN_A_FAMILY, ELSEWHERE = 0.04, 0.085, 0.062
+# The most misses: over the Gaussian population, in a family of it, on a fixed signal, and in any
+# other setting.
+OVERALL, IN_A_FAMILY, ON_A_SIGNAL, ELSEWHERE = 0.04, 0.085, 0.055, 0.062
 LEVELS = np.array([0.5, 0.8, 0.99])
 POSITIVE = {
     "tempering",
@@ -34,8 +35,8 @@ POSITIVE = {
     "base",
     "ceiling",
     "hint",
-    "floor",
     "runs",
+    "most_runs",
 }
 # What each constant is when its part of the band is left out.
 ABSENT = {
@@ -43,10 +44,9 @@ ABSENT = {
     "effects_odds": -1e9,
     "tempering": 1.0,
     "growth": 0.0,
-    "ceiling": 1e9,
+    "ceiling": 100.0,
     "faintness": 0.0,
     "hint": 1e-9,
-    "floor": 1e-9,
     "runs": 1e-9,
 }
 
@@ -197,7 +197,7 @@ def main(kind, count, ablate, keep):
     for name in np.unique(family[np.isin(setting, list(others))]):
         cells[f"signal {name}"] = (
             ~is_core & (family == name) & np.isin(setting, list(others)),
-            ELSEWHERE,
+            ON_A_SIGNAL,
         )
     if kind == "curves":  # a group that is 2 to 4 standard errors out is the hardest to hold
         cells["one odd"] = (family == "one odd", 0.035)
@@ -226,10 +226,9 @@ def main(kind, count, ablate, keep):
     start = default.SURFACES if kind == "surfaces" else default.CURVES
     # On a surface these would stay near zero, or the population does not exercise them.
     left_out = {"growth": 0.0, "faintness": 0.0, "hint": 0.0, "hurdle": 0.0}
-    borrowed = {
-        name: getattr(default.CURVES, name) for name in ("runs", "effects_odds", "effects_variance")
-    }
-    unused = left_out | borrowed if kind == "surfaces" else {"floor": 0.0}
+    shared = "runs", "most_runs", "effects_odds", "effects_variance"
+    borrowed = {name: getattr(default.CURVES, name) for name in shared}
+    unused = left_out | borrowed if kind == "surfaces" else {}
     best = with_levels(run(start, unused), batches, members[0])
     print(best)
     report("the whole band", best)

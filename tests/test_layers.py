@@ -9,7 +9,8 @@ import jaxcart
 LAYERS = [
     {"__main__", "study", "ppl"},
     {"fitting"},
-    {"models"},
+    {"models", "answers"},
+    {"changes"},
     {"engine"},
     {"noise"},
     {"pools"},

@@ -10,9 +10,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxcart.arrays import AnyArray
-from jaxcart.data.columns import read_numbers
+from jaxcart.data.columns import Column, read_numbers
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
 
@@ -24,11 +25,16 @@ class Promise(enum.Enum):
     POSTERIOR_MASS = "posterior mass only; it may not cover"
     POINTWISE = "posterior mass at each point alone; not a simultaneous band"
     ASYMPTOTIC = "coverage in the limit of large n"
+    AVERAGES = "coverage at the level, from averages of y under the noise that the fit found"
+    PREDICTIVE = "that share of new observations, each on its own"
     EVERY_N = "coverage at every n and for every f, under Gaussian noise of known scale"
 
 
 class Scene(Protocol):
     """Where a band's points lie in the caller's units, and how to draw it among the data."""
+
+    @property
+    def points(self) -> tuple[Column, ...]: ...
 
     @property
     def coordinates(self) -> tuple[np.ndarray, ...]:
@@ -68,10 +74,41 @@ class Band(eqx.Module):
         values = self._values_of(threshold)
         return (self.lower > values).astype(int) - (self.upper < values).astype(int)
 
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each point, in the band's order: the covariates, lower, center and upper."""
+        import pandas as pd
+
+        edges = {name: np.ravel(getattr(self, name)) for name in ("lower", "center", "upper")}
+        points, columns = self._points(), {}
+        for index, column in enumerate(points):
+            name = column.name or ("x" if len(points) == 1 else f"x{index}")
+            columns[f"x_{name}" if name in edges else name] = column.as_given
+        return pd.DataFrame(columns | edges)
+
+    def regions(self, threshold: Any = 0.0) -> "pd.DataFrame":
+        """A row for each stretch of a curve that is above ``threshold``, or below it.
+
+        ``start`` and ``end`` are its first and last points, and ``side`` is "above" or "below".
+        """
+        import pandas as pd
+
+        if len(points := self._points()) != 1:
+            raise ValueError("Only a band along one covariate has stretches. Use compare().")
+        order = np.argsort(points[0].values, kind="stable")
+        x, sides = points[0].values[order], np.ravel(self.compare(threshold))[order]
+        first, last = (
+            np.flatnonzero((sides != 0) & (sides != beside))
+            for beside in (np.r_[0, sides[:-1]], np.r_[sides[1:], 0])
+        )
+        start, end = (points[0].with_values(x[index]).as_given for index in (first, last))
+        side = np.where(sides[first] > 0, "above", "below")
+        return pd.DataFrame({"start": start, "end": end, "side": side})
+
     def plot(self, ax: "Axes | None" = None, **options: Any) -> Any:
         """Draw the band, with the data if it came from ``fit``, and return the axes.
 
         For a curve, ``truth=`` adds a known f, and ``threshold=`` marks where f is above or below.
+        With ``color=`` and ``label=``, several bands can share the axes.
         """
         if self.scene is not None:
             return self.scene.draw(self, ax, **options)
@@ -83,6 +120,11 @@ class Band(eqx.Module):
     @property
     def title(self) -> str:
         return self.name if self.level is None else f"{100 * float(self.level):g}% {self.name}"
+
+    def _points(self) -> tuple[Column, ...]:
+        if self.scene is not None:
+            return self.scene.points
+        return tuple(Column(values.ravel()) for values in self._coordinates())
 
     def _coordinates(self) -> tuple[np.ndarray, ...]:
         if self.scene is not None:

@@ -50,7 +50,13 @@ def named_band(
     if method not in offered:
         choices = (f"  {name!r}: {m.summary}. Promise: {m.promise}." for name, m in offered.items())
         raise ValueError("\n".join([f"{_refusal(method, options)} Choose method= from", *choices]))
-    build = offered[method].build
+    return call(offered[method].build, method, posterior, level, **options)
+
+
+def call(
+    build: Callable[..., Any], method: str, posterior: Any, level: float, **options: Any
+) -> Any:
+    """A wrong option gets an error that lists the right ones."""
     signature = inspect.signature(build)
     try:
         signature.bind(posterior, level, **options)

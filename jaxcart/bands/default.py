@@ -27,11 +27,11 @@ class Constants(NamedTuple):
     rough_variance: Any  # a factor on its variance
     effects_odds: Any  # the same two, for an effect at each site
     effects_variance: Any
-    floor: Any  # the share of the typical variance that is added everywhere
     base: Any  # the square of the multiplier is base + growth * log(the trees' parameters)
     growth: Any
     faintness: Any  # the log of a factor on it, if y is all noise
     runs: Any  # what the doubt about correlated noise costs in degrees of freedom
+    most_runs: Any  # the limit on that, as one over the degrees of freedom
     hint: Any  # the further reach for each unit of a jump's score
     hurdle: Any  # beyond this much
     ceiling: Any  # the least square of the multiplier for a band from each site's own data
@@ -39,36 +39,32 @@ class Constants(NamedTuple):
 
 
 CURVES = Constants(
-    tempering=0.235,
-    rough_odds=0.959,
-    rough_variance=0.592,
-    effects_odds=2.208,
-    effects_variance=0.49,
-    floor=0.0,
-    base=4.536,
-    growth=4.361,
-    faintness=0.914,
-    runs=3.634,
-    hint=1.692,
-    hurdle=0.685,
-    ceiling=8.051,
+    tempering=0.251,
+    rough_odds=0.754,
+    rough_variance=0.613,
+    effects_odds=2.661,
+    effects_variance=0.459,
+    base=3.327,
+    growth=4.758,
+    faintness=0.966,
+    runs=3.906,
+    most_runs=0.084,
+    hint=1.363,
+    hurdle=0.605,
+    ceiling=8.0,
     level_power=0.36,
 )
-SURFACES = Constants(
-    tempering=0.04,
-    rough_odds=9.563,
-    rough_variance=0.514,
-    effects_odds=2.208,
-    effects_variance=0.49,
-    floor=0.045,
-    base=26.805,
+SURFACES = CURVES._replace(
+    tempering=0.046,
+    rough_odds=13.017,
+    rough_variance=0.368,
+    base=41.316,
     growth=0.0,
     faintness=0.0,
-    runs=3.634,
     hint=0.0,
     hurdle=0.0,
-    ceiling=41.905,
-    level_power=0.4,
+    ceiling=30.571,
+    level_power=0.41,
 )
 
 
@@ -109,13 +105,13 @@ def edges(parts: Ingredients, level: ArrayLike, constants: Constants) -> tuple[V
     shares = jax.nn.softmax(log_odds + c.tempering * parts.log_evidences)[:, None]
     factors = jnp.array([1, c.rough_variance, c.effects_variance])[:, None]
     middle = (shares * parts.means).sum(0)
-    variance = (shares * factors * parts.variances).sum(0) + c.floor * parts.typical_variance
+    variance = (shares * factors * parts.variances).sum(0)
 
     log_size = jnp.log(jnp.maximum(parts.parameters, 1))
     # Where f is faint beside the noise, more of it hides.
     z = jnp.sqrt(c.base + c.growth * log_size) * jnp.exp(c.faintness * parts.noise_share**4)
     stretch = (jnp.log1p(-jnp.asarray(level)) / jnp.log(0.05)) ** c.level_power
-    freedom = 1 / (1 / doubts.freedom + c.runs * doubts.runs + 1e-6)
+    freedom = 1 / (1 / doubts.freedom + jnp.minimum(c.runs * doubts.runs, c.most_runs) + 1e-6)
     sd = jnp.sqrt(parts.typical_variance)
     # z is more than a quantile, so its Student-t factor is that of a usual one.
     z *= student(stretch * _USUAL_SDS, freedom) / _USUAL_SDS

@@ -17,6 +17,7 @@ from jaxcart.data.containers import Entries, labelled_row, named_columns, unwrap
 Kind = Literal["numbers", "dates", "durations", "categories", "ordered"]
 _EPOCH = np.datetime64(0, "s")
 _SECOND = np.timedelta64(1, "s")
+_DAY = 86_400.0
 _REPEATED_NAME = "x has two columns of the same name. Rename or drop one."
 
 
@@ -32,7 +33,7 @@ class Column:
     name: str | None = None
     kind: Kind = "numbers"
     categories: tuple[Any, ...] = ()
-    has_time_zone: bool = False  # if so, the times are in UTC
+    time_zone: Any = None  # if there is one, the times are in UTC
     labels: tuple[Any, ...] = ()
 
     @property
@@ -49,6 +50,47 @@ class Column:
             texts = [str(label) for label in self.labels]
             return pd.Categorical.from_codes(self.values.astype(int), texts, ordered=True)
         return self.values
+
+    @property
+    def as_given(self) -> Any:
+        """The values as a data frame should hold them: labels, or times in the caller's zone."""
+        import pandas as pd
+
+        if known := self.categories or self.labels:
+            return pd.Categorical.from_codes(self.values.astype(int), known, bool(self.labels))
+        if self.kind == "durations":
+            return pd.to_timedelta(self.values, "s")
+        if self.time_zone:
+            return pd.DatetimeIndex(self.shown, tz="UTC").tz_convert(self.time_zone)
+        return self.shown
+
+    @property
+    def unit(self) -> float:
+        """The step of x that a slope or an integral refers to: a day, if x holds times."""
+        return _DAY if self.kind in ("dates", "durations") else 1.0
+
+    def with_values(self, values: Float[np.ndarray, "*points"]) -> "Column":
+        return dataclasses.replace(self, values=values)
+
+
+def read_length(length: Any, along: Column, argument: str) -> float:
+    """A distance along a covariate. For times it is a duration, or a number of days."""
+    column = read_column(length, argument)
+    if column.kind != "numbers" and (column.kind != "durations" or along.unit == 1):
+        raise TypeError(f"{argument} must be a length along x, which holds {along.kind}.")
+    message = f"{argument} must be one positive length."
+    require(column.values, lambda v: v.ndim == 0 and 0 < v < np.inf, message)
+    return float(column.values) * along.unit / column.unit
+
+
+def read_places(places: Any, along: Column, argument: str) -> Float[np.ndarray, " places"]:
+    """Values of a covariate, on its scale. A date may be text, which is in the data's own zone."""
+    if along.kind == "dates" and np.asarray(places).dtype.kind == "U":
+        import pandas as pd
+
+        places = pd.to_datetime(np.ravel(places), format="mixed")
+        places = places if places.tz else places.tz_localize(along.time_zone)
+    return _like(unwrap(places, argument), along, argument).values.ravel()
 
 
 def read_column(values: Any, argument: str) -> Column:
@@ -85,7 +127,7 @@ def read_covariates(x: Any) -> tuple[Column, ...]:
             columns.append(dataclasses.replace(column, name=str(key)))
     if not columns:
         raise ValueError("x has no columns. Give at least one covariate.")
-    return tuple(_finite(column) for column in _of_one_length(columns))
+    return tuple(_finite(column, _argument(column)) for column in _of_one_length(columns))
 
 
 def read_new_covariates(x: Any, training: Sequence[Column]) -> tuple[Column, ...]:
@@ -101,7 +143,8 @@ def read_new_covariates(x: Any, training: Sequence[Column]) -> tuple[Column, ...
         parts = _by_position(unwrap(x, "x"), len(training))
     else:
         parts = [unwrap(part, f"x[{name!r}]") for part, name in zip(picked, names, strict=True)]
-    return _of_one_length([_like(part, like) for part, like in zip(parts, training, strict=True)])
+    pairs = zip(parts, training, strict=True)
+    return _of_one_length([_like(part, like, _argument(like)) for part, like in pairs])
 
 
 def is_one_point(x: Any) -> bool:
@@ -164,9 +207,9 @@ def _argument(column: Column) -> str:
     return "x" if column.name is None else f"x[{column.name!r}]"
 
 
-def _finite(column: Column) -> Column:
+def _finite(column: Column, argument: str) -> Column:
     remedy = "must have no missing or infinite values: drop or fill those rows."
-    require(column.values, np.isfinite, f"{_argument(column)} {remedy}")
+    require(column.values, np.isfinite, f"{argument} {remedy}")
     return column
 
 
@@ -180,17 +223,16 @@ def _covariate(entries: Entries, argument: str, *, alone: bool) -> Column:
     return _measured(entries, argument, advice)
 
 
-def _like(entries: Entries, like: Column) -> Column:
-    argument = _argument(like)
+def _like(entries: Entries, like: Column, argument: str) -> Column:
     if known := like.categories or like.labels:
         codes = _codes(entries, known)
         message = f"{argument} must hold categories that the fit saw."
         require(entries.objects, lambda _: ~np.isnan(codes), message)
         return dataclasses.replace(like, values=codes)
-    column = _finite(dataclasses.replace(_measured(entries, argument), name=like.name))
+    column = _finite(dataclasses.replace(_measured(entries, argument), name=like.name), argument)
     if column.kind != like.kind:
         raise TypeError(f"{argument} holds {column.kind}, but the fit used {like.kind}.")
-    if column.has_time_zone != like.has_time_zone:
+    if bool(column.time_zone) != bool(like.time_zone):
         raise TypeError(
             f"{argument} and the fitted dates must both have a time zone, or neither. "
             "Use tz_localize. In polars it is replace_time_zone, and in pyarrow assume_timezone."
@@ -207,7 +249,7 @@ def _codes(entries: Entries, labels: tuple[Any, ...]) -> Float[np.ndarray, "*row
 
 def _measured(entries: Entries, argument: str, advice: str = "") -> Column:
     """Entries that lie on a line. ``advice`` is added to the error for text."""
-    present, has_time_zone = entries.present, entries.has_time_zone
+    present, time_zone = entries.present, entries.time_zone
     if present.dtype.kind in "OUST":
         objects, present = present, _parsed(present)
         message = f"{argument} holds text. Convert it with pandas.to_numeric or pandas.to_datetime."
@@ -216,7 +258,7 @@ def _measured(entries: Entries, argument: str, advice: str = "") -> Column:
             zoned = np.array([getattr(time, "tzinfo", None) is not None for time in objects])
             message = f"{argument} mixes dates with and without a time zone. Give them all one."
             _require_of_present(entries, zoned == zoned[0], message)
-            has_time_zone = bool(zoned[0])
+            time_zone = getattr(objects[0], "tzinfo", None)
 
     kind: Kind
     match present.dtype.kind:
@@ -232,7 +274,7 @@ def _measured(entries: Entries, argument: str, advice: str = "") -> Column:
         _require_distinct(present, numbers, argument)
     values = np.full(entries.array.shape, np.nan)
     values[~entries.missing] = numbers
-    return Column(values, entries.name, kind, has_time_zone=has_time_zone)
+    return Column(values, entries.name, kind, time_zone=time_zone)
 
 
 def _parsed(objects: Shaped[np.ndarray, " present"]) -> Shaped[np.ndarray, " present"]:

@@ -25,7 +25,7 @@ class Entries:
     array: Shaped[np.ndarray, "*rows"]  # arbitrary where missing
     missing: Bool[np.ndarray, "*rows"]
     name: str | None = None
-    has_time_zone: bool = False  # if so, the times are in UTC
+    time_zone: Any = None  # if there is one, the times are in UTC
     is_categorical: bool = False
     order: tuple[Any, ...] = ()  # the labels of an ordered categorical, as declared
 
@@ -41,7 +41,7 @@ class Entries:
         present = pd.Series(self.present)
         objects = np.full(self.array.shape, None)
         objects[~self.missing] = (
-            present.dt.tz_localize("UTC") if self.has_time_zone else present
+            present.dt.tz_localize("UTC") if self.time_zone else present
         ).to_numpy(object)
         return objects
 
@@ -137,7 +137,7 @@ def _from_series(native: Any, argument: str) -> Entries:
     array[~series.is_null().to_numpy()] = present
     return dataclasses.replace(
         _from_array(array, argument),
-        has_time_zone=getattr(series.dtype, "time_zone", None) is not None,
+        time_zone=getattr(series.dtype, "time_zone", None),
         is_categorical=series.dtype in (nw.Categorical, nw.Enum),
         order=_declared_order(series),
     )

@@ -45,8 +45,12 @@ class Observations:
     @property
     def rates(self) -> Float[np.ndarray, " rows"]:
         """y for a unit of exposure, or for one trial: what f is the mean of."""
-        size = self.trials if self.exposure is None else self.exposure
-        return self.y if size is None else self.y / np.where(self.observed, size, 1)
+        return self.y / np.where(self.observed, self.sizes, 1)
+
+    @property
+    def sizes(self) -> Float[np.ndarray, " rows"] | float:
+        """The exposures or the trials."""
+        return next((each for each in (self.exposure, self.trials) if each is not None), 1.0)
 
     @property
     def rate_name(self) -> str | None:
@@ -115,7 +119,7 @@ def _observations(
     require(y, lambda v: ~np.isinf(v), "y must be finite: use NaN for a missing value.")
     missing = np.isnan(y)
 
-    weight = np.ones(y.shape) if weights is None else _per_row(weights, "weights", y.shape)
+    weight = np.ones(y.shape) if weights is None else read_per_row(weights, "weights", y.shape)
     message = "weights must be finite and not negative: use 0 to leave a row out."
     require(weight, lambda v: missing | (np.isfinite(v) & (v >= 0)), message)
     observed = ~missing & (weight > 0)
@@ -135,7 +139,7 @@ def _observations(
 
     scale, scales = None, None
     if noise_scale is not None:
-        scales = _per_row(noise_scale, "noise_scale", y.shape)
+        scales = read_per_row(noise_scale, "noise_scale", y.shape)
         message = "noise_scale must be positive and finite, or None to estimate it."
         require(scales, lambda v: ~observed | (np.isfinite(v) & (v > 0)), message)
         scale = float(scales[observed].min())
@@ -156,7 +160,7 @@ def _observations(
     )
 
 
-def _per_row(values: Any, argument: str, shape: tuple[int, ...]) -> Float[np.ndarray, "*rows"]:
+def read_per_row(values: Any, argument: str, shape: tuple[int, ...]) -> Float[np.ndarray, "*rows"]:
     array = read_numbers(values, argument).values
     if array.shape not in ((), shape, (*shape, 1)):
         raise ValueError(
@@ -169,7 +173,7 @@ def _sizes(
     values: Any, argument: str, y: Float[np.ndarray, "*rows"], observed: Bool[np.ndarray, "*rows"]
 ) -> Float[np.ndarray, "*rows"]:
     """Exposures or trials: how much chance each row had to count something."""
-    sizes = _per_row(values, argument, y.shape)
+    sizes = read_per_row(values, argument, y.shape)
     message = f"{argument} must be finite and not negative: set y to NaN to leave a row out."
     require(sizes, lambda v: ~observed | (np.isfinite(v) & (v >= 0)), message)
     message = f"y must be 0 where {argument} is 0: correct one of them, or set y to NaN."

@@ -21,10 +21,10 @@ _BENEFIT_OF_DOUBT = 6.0  # in nats: a reading that trails by more is out of play
 _HURDLE, _RELIEF, _SHORT, _UNEVEN = 1.0, 2.3, 12.0, 1.5
 # A strong correlation is approached from below. From above, all of f would pass for noise.
 _FIRST_GUESSES = (0.4, 0.75)
-_CLOSE = 0.3  # both a leverage that is nearly interpolation, and a small lead in nats a row
-# A leverage that independent noise hardly ever gives, however rough the curve or the surface.
-_FOLLOWS = (0.55, 0.32)
-_MOST_UNSEEN = 9.0  # in the sds that such a fit finds: BULK true ones, at a correlation of 0.85
+# Typical leverages, for a curve and for a surface. Above the first, a fit may be following runs of
+# noise. Independent noise hardly ever gives the second, however rough f is.
+_FOLLOWS = ((0.33, 0.57), (0.3, 0.32))
+_UNSEEN = 9.0  # the largest error of a fit with the second, in the sds that it finds
 _MOST_ROWS_A_SITE = 1.25  # in a series
 _ABSORBED = 0.8  # the share of a fit's variance that is noise which it took from the residuals
 
@@ -53,12 +53,12 @@ def compare(
     toward_independent = jnp.clip(1 - lead, 0, 1) * jnp.stack([-gap, gap])
 
     return pick(wins, correlated, independent), jnp.where(
-        wins, toward_independent, _unseen_noise(design, response, independent, correlated, lead)
+        wins, toward_independent, _unseen_noise(design, response, independent, correlated)
     )
 
 
 def _unseen_noise(
-    design: Design, response: Response, independent: Reading, correlated: Reading, lead: Scalar
+    design: Design, response: Response, independent: Reading, correlated: Reading
 ) -> PerRow:
     """How far off a fit may be that follows nearly every row.
 
@@ -71,12 +71,10 @@ def _unseen_noise(
         jnp.sqrt(ratio(1, each.precision * each.inflation)) for each in (data, correlated.data)
     )
     is_open = (correlated.noise.correlation[0].max() > correlation.LEAST) & design.is_even
-    is_close = -lead * _BENEFIT_OF_DOUBT < _CLOSE * seen.sum()
-    share = jnp.clip((leverage - _CLOSE) / (_FOLLOWS[len(design.shape) > 1] - _CLOSE), 0, 1)
-    # If the correlated reading lost by far, it took f for noise, and its sd is only a bound.
-    bound = tails.BULK * full_sd
-    reach = jnp.maximum(is_close * share**3 * bound, share * _MOST_UNSEEN * own_sd)
-    return is_open * jnp.minimum(reach, bound)
+    least, usual = _FOLLOWS[len(design.shape) > 1]
+    excess = (leverage - least) / (usual - least)
+    # The correlated reading may have taken f for noise, so its sd is only a bound.
+    return is_open * jnp.clip(excess * _UNSEEN * own_sd, 0, tails.BULK * full_sd)
 
 
 def with_correlation(

@@ -37,6 +37,18 @@ class Problem(NamedTuple):
     groups: Int[np.ndarray, " rows"] | None = None
 
 
+class RowReport(NamedTuple):
+    """For the design's rows, in standard units and on the scale of y."""
+
+    y: PerRow  # with its outliers pulled in, and what counts of them handed out
+    fit: PerRow
+    fit_variance: PerRow
+    variance: PerRow  # of the row's own noise
+    effects: Any = 0.0  # of its group, as far as they can be told from f
+    group_inflation: Any = 1.0  # of the variance, by the rest of them
+    loadings: Float[Array, "rows effects"] | None = None  # as in ``GroupEffects``
+
+
 class NoiseReport(NamedTuple):
     """What was found, in standard units."""
 
@@ -46,6 +58,9 @@ class NoiseReport(NamedTuple):
     outliers: Bool[Array, " rows"]  # for the design's rows: whether each was pulled in
     outliers_count: Scalar  # the share of them that counts toward the mean
     group_sd: Scalar
+    inflation: Scalar  # of the variance of a long average, by correlation
+    freedom: Scalar  # of the scale
+    rows: RowReport
 
 
 class Solution(NamedTuple):
@@ -159,18 +174,32 @@ def _learn(
 
     variance = noise.dispersion.mean(where=seen)
     by_site, weight = design.means(noise.dispersion, response.weights)
-    zero, found = jnp.zeros(()), noise.tails
+    zero, found, groups = jnp.zeros(()), noise.tails, noise.groups
     report = NoiseReport(
         jnp.sqrt(jnp.where(weight > 0, by_site, variance)),
         noise.correlation[0],
         zero if found is None else found.heaviness,
         jnp.zeros(len(seen), bool) if found is None else found.excess != 0,
         zero if found is None else ratio(abs(found.counted).sum(), abs(found.removed).sum()),
-        zero if noise.groups is None else jnp.sqrt(noise.groups.variance),
+        zero if groups is None else jnp.sqrt((groups.loadings**2).sum(1).mean(where=seen)),
+        jnp.asarray(reading.data.inflation),
+        noise.freedom,
+        _by_row(likelihood, response, reading),
     )
     common_sd = reading.units.scale * jnp.sqrt((doubts.shared**2).sum(0).mean(where=weight > 0))
     one_precision = 1 / (variance * reading.data.inflation)
     return _Learnt(posterior, reading.units, reading.data, report, one_precision, common_sd)
+
+
+def _by_row(likelihood: Likelihood, response: Response, reading: Reading) -> RowReport:
+    noise, estimate = reading.noise, reading.estimate
+    slope = likelihood.mean_and_slope(estimate.value)[1]
+    variance = ratio(noise.sd(likelihood, response, estimate.value) ** 2, response.copies)
+    own = response.y + noise.correction, estimate.fit, slope**2 * estimate.variance, variance
+    if (groups := noise.groups) is None:
+        return RowReport(*own)
+    effects = slope * (1 - groups.left_in) * groups.effects
+    return RowReport(*own, effects, groups.inflation, slope[:, None] * groups.loadings)
 
 
 def _doubts(

@@ -138,7 +138,7 @@ def _fit(
     solution = solve(
         model, layout, likelihood, problem, _first_key() if rng_key is None else rng_key
     )
-    return _RESULTS.get(type(model), Fit)(data, model, likelihood, layout, solution)
+    return _RESULTS.get(type(model), Fit)(data, model, likelihood, layout, solution, correlation)
 
 
 @functools.cache

@@ -1,31 +1,42 @@
 """What ``fit`` returns: a posterior that answers in the caller's order, shape and units."""
 
 import dataclasses
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, PRNGKeyArray
+from jaxtyping import Bool, Float
 
+from jaxcart.answers.result import Points, Result, Shape
+from jaxcart.answers.scenes import scene_for
+from jaxcart.bands import catalogue
 from jaxcart.bands.band import Band, Scene
-from jaxcart.data.columns import Column, is_one_point, read_new_covariates
+from jaxcart.changes.curve import Curve
+from jaxcart.changes.table import Change, Changes
+from jaxcart.checks import require_level
+from jaxcart.data.columns import read_places
 from jaxcart.data.observations import Observations
 from jaxcart.designs.design import Layout
 from jaxcart.engine.bound import at_rows
 from jaxcart.engine.solve import Solution
 from jaxcart.fitting.noise_summary import describe_noise
-from jaxcart.fitting.scenes import CurveScene, SurfaceScene
 from jaxcart.likelihoods.likelihood import Likelihood
-from jaxcart.posteriors.view import Rescaled, View
+from jaxcart.posteriors.view import View
 
-MOST_DRAWN_VALUES = 2**30
+# SciPy is slow to import, so the answers that need it are imported when they are asked for.
+if TYPE_CHECKING:
+    from jaxcart.answers.difference import Difference
+    from jaxcart.answers.rows import Rows
+    from jaxcart.answers.slope import Slope
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Fit:
+class Fit(Result):
     """A fitted f. Each method answers at the training rows, or at the new points ``x``.
 
-    New points of an image are given as (row, column), counted from 0.
+    New points of an image are given as (row, column), counted from 0. ``first - second`` is the
+    difference between two fits to independent data.
     """
 
     data: Observations
@@ -33,6 +44,7 @@ class Fit:
     likelihood: Likelihood
     layout: Layout
     solution: Solution
+    given_correlation: float | None = None
 
     @property
     def posterior(self) -> Any:
@@ -46,12 +58,14 @@ class Fit:
             raise AttributeError("This likelihood has no noise scale. See dispersion.")
         if self.data.given_noise_scale is not None:
             return self.data.given_noise_scale
-        return self._scale()
+        return self._scale(self.data.covariates).reshape(self.data.shape)
 
     @property
     def dispersion(self) -> Float[np.ndarray, "*rows"]:
         """The variance at each row over the likelihood's. For counts, above 1 is overdispersed."""
-        return np.square(self._scale() if self.data.noise_scale is None else self.noise_scale)
+        if self.data.noise_scale is not None:
+            return np.square(self.noise_scale)
+        return self._scale(self.data.covariates).reshape(self.data.shape) ** 2
 
     @property
     def correlation(self) -> Any:
@@ -68,52 +82,128 @@ class Fit:
             found[rows] = np.asarray(report.outliers)[: len(rows)]
         return found.reshape(self.data.shape)
 
-    def mean(self, x: Any = None) -> Float[np.ndarray, "*points"]:
-        """The posterior mean of f."""
-        points, shape = self._read(x)
-        return _checked(self._at(points).mean()).reshape(shape)
-
-    def sd(self, x: Any = None) -> Float[np.ndarray, "*points"]:
-        """The posterior standard deviation of f."""
-        points, shape = self._read(x)
-        return _checked(self._at(points).sd()).reshape(shape)
-
-    def sample(
-        self, rng_key: PRNGKeyArray, num_samples: int, x: Any = None
-    ) -> Float[np.ndarray, "samples *points"]:
-        """Joint draws of f."""
-        points, shape = self._read(x)
-        self._require_room(num_samples, shape)
-        return _checked(self._at(points).sample(rng_key, num_samples)).reshape(num_samples, *shape)
-
     def band(
         self, level: float = 0.95, *, method: str | None = None, x: Any = None, **options: Any
     ) -> Band:
         """A band that holds the whole of f at once, with probability ``level``.
 
-        ``method`` names one of the other confidence sets instead, and ``options`` go to it.
+        ``method`` names one of the other confidence sets instead, and ``options`` go to it. These
+        give an interval for one number: "average" with ``over=``, "contrast" with ``over=`` and
+        ``against=``, and "functional" with ``b=``.
         """
-        points, shape = self._read(x)
-        band = self._at(points).band(level, method=method, **options)
-        if isinstance(band, Rescaled):
-            raise ValueError(
-                f"method={method!r} is a set on the model's own grid. Ask the fit's .posterior."
-            )
-        return self._shaped(band, points, shape)
+        if method not in ("average", "contrast", "functional"):
+            return super().band(level, method=method, x=x, **options)
+        from jaxcart.answers.averages import Averages
 
-    def pointwise_intervals(
+        require_level(level)
+        averages = Averages(self._rows, self._home, self.likelihood, self.data.rate_name)
+        options |= {} if x is None else {"x": x}
+        return catalogue.call(getattr(Averages, method), method, averages, level, **options)
+
+    def slope(self, window: Any = None) -> "Slope":
+        """How fast a curve rises, over a ``window`` of x whose default suits the data.
+
+        If x holds times, the window is a duration or a number of days.
+        """
+        from jaxcart.answers.slope import Slope
+
+        self._require_curve("slope()")
+        return Slope.of(self._rows, self._home, self.data.rate_name, window)
+
+    def __sub__(self, other: "Fit") -> "Difference":
+        from jaxcart.answers.difference import Difference
+
+        if not isinstance(other, Fit):
+            return NotImplemented
+        return Difference(self, other, (self._rows, other._rows), self.data.rate_name)
+
+    def changes(self, level: float = 0.95) -> Changes:
+        """Where a curve jumps or bends, and where its noise changes scale.
+
+        ``level`` is that of the intervals for each change's place and size.
+        """
+        from jaxcart.changes.detect import find_changes
+
+        require_level(level)
+        curve = self._curve("changes()")
+        return self._listed(curve, *find_changes(curve, level), "probable change{}")
+
+    def jumps(self, size: float | None = None, *, at: Any = None, level: float = 0.95) -> Changes:
+        """The changes of level alone, and only those of more than ``size`` if it is given.
+
+        ``at`` names one or more known cutoffs instead, and gets a row for each, however small.
+        """
+        from jaxcart.changes.detect import size_jumps
+
+        if at is None:
+            return self.changes(level).jumps(size)
+        if size is not None:
+            raise ValueError("Give size= or at=, not both.")
+        require_level(level)
+        curve, x = self._curve("jumps()"), self.data.covariates[0]
+        cutoffs = read_places(at, x, "at") / x.unit
+        return self._listed(curve, *size_jumps(curve, cutoffs, level), "jump{} at a given cutoff")
+
+    def predictive_intervals(
         self,
         level: float = 0.95,
         *,
         x: Any = None,
-        rng_key: PRNGKeyArray | None = None,
-        num_samples: int = 1000,
+        weights: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
     ) -> Band:
-        """Posterior quantiles at each point alone. Expect f to leave them somewhere."""
+        """Intervals that each hold a new y with probability ``level``, from a new group if any.
+
+        At the training rows, each has its own weight, exposure or trials. At new points they are 1
+        unless they are given. For counts, the edges are counts.
+        """
+        from jaxcart.answers import prediction
+
+        require_level(level)
         points, shape = self._read(x)
-        self._require_room(num_samples, shape)
-        band = self._at(points).pointwise_intervals(level, rng_key=rng_key, num_samples=num_samples)
-        return self._shaped(band, points, shape)
+        data, view = self.data, self._at(points)
+        new = prediction.NewRows.read(
+            data, self.likelihood, points, weights, exposure=exposure, trials=trials
+        )
+        is_given = data.noise_scale is not None
+        dispersion = np.square(data.noise_scale if is_given else self._scale(points))
+        band = prediction.intervals(self._rows, self.likelihood, view, new, dispersion, level)
+        scene = self._scene_type(points)(points, shape, data.y_name, (data.covariates, data.y))
+        return dataclasses.replace(self._shaped(band, points, shape), scene=scene)
+
+    @functools.cached_property
+    def _rows(self) -> "Rows":
+        from jaxcart.fitting import readout
+
+        if self.solution.noise is None:
+            return readout.given_rows(self.data, self.mean().ravel(), self.sd().ravel())
+        return readout.read_rows(self.data, self.layout, self.solution, self.given_correlation)
+
+    def _require_curve(self, question: str) -> None:
+        x = self._rows.x
+        if len(x) != 1:
+            raise ValueError(f"{question} needs a fit to one covariate, and this has {len(x)}.")
+        if np.ptp(x[0].values) == 0:
+            raise ValueError(f"{question} needs data at two or more values of x.")
+
+    def _curve(self, question: str) -> Curve:
+        from jaxcart.fitting.readout import read_curve
+
+        self._require_curve(question)
+        is_given = self.data.noise_scale is not None
+        return read_curve(
+            self._rows, self.solution, self.likelihood, is_given, self.given_correlation
+        )
+
+    def _listed(self, curve: Curve, found: list[Change], mean: Any, noun: str) -> Changes:
+        sites = self.data.covariates[0].with_values(self._rows.sites[0])
+        mean = self._at((sites,)).mean() if mean is None else mean.clip(*self.likelihood.support)
+        return Changes(tuple(found), sites, curve.y, mean, self.data.rate_name, noun)
+
+    @property
+    def _home(self) -> tuple[Points, Shape]:
+        return self.data.covariates, self.data.shape
 
     @property
     def _solution(self) -> Solution:
@@ -128,47 +218,34 @@ class Fit:
 
         return jax.tree.map(cast, self.solution)._replace(dtype=dtype)
 
-    def _at(self, points: tuple[Column, ...]) -> View:
+    def _at(self, points: Points) -> View:
         solution = self._solution
         if points is self.data.covariates and self.layout.point_of_row is not None:
             return at_rows(solution, self.layout, (-1,), on_host=True)
         support = self.likelihood.support
         return self.layout.locator.at(solution.posterior, points, solution.units, support)
 
-    def _scale(self) -> Float[np.ndarray, "*rows"]:
-        report = self.solution.noise
+    def _scale(self, points: Points) -> Float[np.ndarray, " points"]:
+        report, read = self.solution.noise, self.layout.locator.read
         assert report is not None
-        scale = self.layout.locator.read(np.asarray(report.scale, float), self.data.covariates)
+        field = np.asarray(report.scale, float)
         if self.model.has_one_noise_scale:
-            scale = np.full_like(scale, np.sqrt(np.mean(scale**2, where=self.data.observed)))
-        return self.solution.noise_unit * scale.reshape(self.data.shape)
+            squares = read(field, self.data.covariates) ** 2
+            field = np.full_like(field, np.sqrt(squares.mean(where=self.data.observed)))
+        return self.solution.noise_unit * read(field, points)
 
-    def _scene(self, points: tuple[Column, ...]) -> Scene:
-        return (CurveScene if len(points) == 1 else SurfaceScene)(points, self.data)
+    def _scene_type(self, points: Points) -> Any:
+        return scene_for(points)
+
+    def _scene(self, points: Points, shape: Shape) -> Scene:
+        data = self.data
+        return self._scene_type(points)(
+            points, shape, data.rate_name, (data.covariates, data.rates)
+        )
 
     def _details(self) -> list[str]:
         """The last lines of ``repr``."""
         return [] if self.posterior.converged is True else [repr(self.posterior)]
-
-    def _read(self, x: Any) -> tuple[tuple[Column, ...], tuple[int, ...]]:
-        if x is None:
-            return self.data.covariates, self.data.shape
-        points = read_new_covariates(x, self.data.covariates)
-        return points, () if is_one_point(x) else points[0].values.shape
-
-    def _require_room(self, num_samples: int, shape: tuple[int, ...]) -> None:
-        most = MOST_DRAWN_VALUES // max(self.data.y.size, int(np.prod(shape)))
-        if not 1 <= num_samples <= most:
-            raise ValueError(
-                f"num_samples must lie between 1 and {most:,} for a fit of this size. "
-                f"Got {num_samples:,}. For more, draw in batches with different keys."
-            )
-
-    def _shaped(self, band: Band, points: tuple[Column, ...], shape: tuple[int, ...]) -> Band:
-        lower, center, upper = (
-            _checked(edge).reshape(shape) for edge in (band.lower, band.center, band.upper)
-        )
-        return Band(lower, center, upper, band.level, band.name, band.promise, self._scene(points))
 
     def __repr__(self) -> str:
         data = self.data
@@ -188,13 +265,3 @@ class Fit:
         return describe_noise(
             self.data, self.likelihood, self.solution, variances, self.outliers.sum()
         )
-
-
-def _checked(values: Any) -> np.ndarray:
-    values = np.asarray(values, np.float64)
-    if np.isnan(values).any():
-        raise FloatingPointError(
-            "The fit overflowed. Rescale any extreme weights or values, or switch JAX to float64 "
-            'with jax.config.update("jax_enable_x64", True).'
-        )
-    return values

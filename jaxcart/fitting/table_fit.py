@@ -9,11 +9,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxcart.answers.result import Points
+from jaxcart.answers.scenes import RankedRows
 from jaxcart.data.columns import Column
 from jaxcart.diagnostics import R_HAT_LIMIT, effective_sample_size, split_r_hat
 from jaxcart.fitting.branches import Branch, describe_tree
 from jaxcart.fitting.fitted import Fit
-from jaxcart.fitting.scenes import RankedRows
 from jaxcart.kernels.rule_target import height_posterior
 from jaxcart.models.table.posterior import NUM_CHECKED
 from jaxcart.trees import heap
@@ -61,7 +62,7 @@ class TableFit(Fit):
         """
         if max_depth is not None and (not isinstance(max_depth, int | np.integer) or max_depth < 0):
             raise ValueError(f"max_depth must be a whole number or None. Got {max_depth!r}.")
-        chains, posterior, seen = self._checked_chains, self.posterior, self._rows
+        chains, posterior, seen = self._checked_chains, self.posterior, self._seen
         distance = ((chains - chains.mean(axis=(0, 1))) ** 2).sum(axis=-1)
         place = np.unravel_index(distance.argmin(), distance.shape)
         draw = jax.tree.map(lambda field: np.asarray(field)[place], posterior.draws)
@@ -73,15 +74,17 @@ class TableFit(Fit):
         )
         return describe_tree(draw.rules, draw.tree, values, cells[: len(seen)], columns, max_depth)
 
-    def _scale(self) -> Float[np.ndarray, "*rows"]:
+    def _scale(self, points: Points) -> Float[np.ndarray, " points"]:
         """The pilot gives the noise its shape, and the chains may rescale it."""
         posterior = self.posterior
         return (
-            super()._scale() * np.median(posterior.draws.noise_scale) / float(posterior.noise_unit)
+            super()._scale(points)
+            * np.median(posterior.draws.noise_scale)
+            / float(posterior.noise_unit)
         )
 
-    def _scene(self, points: tuple[Column, ...]) -> RankedRows:
-        return RankedRows(points, self.data)
+    def _scene_type(self, points: Points) -> type[RankedRows]:
+        return RankedRows
 
     def _details(self) -> list[str]:
         chains, use = self._checked_chains, self._use
@@ -123,11 +126,11 @@ class TableFit(Fit):
     @functools.cached_property
     def _checked_chains(self) -> Float[np.ndarray, "chains draws points"]:
         """Draws of f at rows spread through the table."""
-        bins = np.asarray(self.posterior.at(self.posterior.bins[: len(self._rows)]).checked_bins())
+        bins = np.asarray(self.posterior.at(self.posterior.bins[: len(self._seen)]).checked_bins())
         return np.asarray(self._chains(bins))[..., : len(bins)]
 
     @property
-    def _rows(self) -> np.ndarray:
+    def _seen(self) -> np.ndarray:
         """The caller's rows that the chains saw."""
         return np.asarray(self.layout.order)
 

@@ -1,6 +1,6 @@
 """Counts of events, and of successes in trials."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ class Poisson(Likelihood):
     least_dispersion: ClassVar[float] = 1.0
     size_argument: ClassVar[str | None] = "exposure"
     has_measured_band: ClassVar[bool] = True
+    has_counts: ClassVar[bool] = True
 
     def link(self, mean: Rows) -> Rows:
         return jnp.log(mean)
@@ -36,6 +37,13 @@ class Poisson(Likelihood):
         # JAX counts in 32 bits. Long before that runs out, the law is Gaussian.
         large = jnp.round(rate + jnp.sqrt(rate) * jax.random.normal(rng_key, rate.shape))
         return jnp.where(rate > 1e6, large, jax.random.poisson(rng_key, jnp.minimum(rate, 1e6)))
+
+    def count_cdf(self, count: Any, mean: Any, size: Any, dispersion: Any) -> Any:
+        """Negative binomial."""
+        from scipy import special
+
+        excess = np.maximum(dispersion - 1, 1e-6)
+        return special.betaincc(count + 1, size * mean / excess, excess / (1 + excess))
 
     def check(self, y: np.ndarray, size: np.ndarray) -> None:
         _require_counts(
@@ -53,6 +61,7 @@ class Binomial(Likelihood):
     least_dispersion: ClassVar[float] = 1.0
     size_argument: ClassVar[str | None] = "trials"
     has_measured_band: ClassVar[bool] = True
+    has_counts: ClassVar[bool] = True
 
     def link(self, mean: Rows) -> Rows:
         return jax.scipy.special.logit(mean)
@@ -65,6 +74,13 @@ class Binomial(Likelihood):
 
     def simulate(self, rng_key: PRNGKeyArray, mean: Rows, size: Rows) -> Rows:
         return jax.random.binomial(rng_key, size, mean)
+
+    def count_cdf(self, count: Any, mean: Any, size: Any, dispersion: Any) -> Any:
+        """Binomial, in trials that come ``dispersion`` at a time."""
+        from scipy import special
+
+        sides = ((side + 0.5) / dispersion + 0.5 for side in (count, abs(size - count - 1)))
+        return np.where(count < size, special.betaincc(*sides, mean), 1.0)
 
     def check(self, y: np.ndarray, size: np.ndarray) -> None:
         message = (

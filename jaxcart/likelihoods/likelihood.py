@@ -1,7 +1,7 @@
 """What a kind of data must supply to be fitted, banded and studied."""
 
 import abc
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -35,6 +35,7 @@ class Likelihood(eqx.Module):
     # The argument of ``fit`` that gives the size of each row, if any. y is then divided by it.
     size_argument: ClassVar[str | None] = None
     has_measured_band: ClassVar[bool] = False
+    has_counts: ClassVar[bool] = False  # whether it supplies ``count_cdf``
 
     @abc.abstractmethod
     def link(self, mean: Rows) -> Rows:
@@ -57,6 +58,10 @@ class Likelihood(eqx.Module):
         (low, high), name = self.support, type(self).__name__
         message = f"For the {name} likelihood, y must lie between {low:g} and {high:g}."
         require(y, lambda v: ~((v < low) | (v > high)), message)
+
+    def count_cdf(self, count: Any, mean: Any, size: Any, dispersion: Any) -> Any:
+        """For counts: the chance that a row has at most ``count``. It takes NumPy arrays."""
+        raise NotImplementedError
 
     @property
     def is_linear(self) -> bool:

@@ -34,7 +34,7 @@ class GroupEffects(NamedTuple):
     inflation: PerRow  # of a row's variance, for that share
     leverage: PerRow  # the variance of the effect, over that of the row's own noise
     shared: Float[Array, "terms *sites"]  # the error in f is these, times independent N(0, 1)
-    variance: Float[Array, ""]  # of the effects, on average over the rows
+    loadings: Float[Array, "rows effects"]  # a group's effects are these, times its own N(0, 1)
     num_groups: Float[Array, ""]
 
 
@@ -100,8 +100,9 @@ def estimate(
     covariance = jax.lax.fori_loop(0, _EM_STEPS, improve, start)
     effects, _, doubt, fixed, information = given(covariance)
 
-    variance = _einsum("ia,ab,ib->i", z, covariance, z)
-    inflation = 1 + (left_in**2 * total)[groups.code] * variance
+    sizes, directions = jnp.linalg.eigh(covariance)
+    loadings = _einsum("ia,ab,b->ib", z, directions, jnp.sqrt(jnp.maximum(sizes, 0)))
+    inflation = 1 + (left_in**2 * total)[groups.code] * (loadings**2).sum(1)
     leverage = precision * _einsum("ia,iab,ib->i", z, doubt[groups.code], z)
     # The trees see the lowered precision. What generalised least squares has beyond it is shared.
     seen_by_trees = _einsum("ij,i,ik->jk", basis, precision / inflation, basis)
@@ -123,7 +124,7 @@ def estimate(
         inflation,
         jnp.minimum(leverage, 1),
         shared.reshape(-1, *design.shape),
-        variance.mean(where=seen),
+        loadings,
         count,
     )
 

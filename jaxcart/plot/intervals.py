@@ -1,4 +1,4 @@
-"""An interval for one number, over its posterior draws."""
+"""An interval for one number."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,5 +22,26 @@ def draw_interval(
     if truth is not None:
         ax.axvline(truth, color=style.TRUTH, linestyle="--", label="truth")
     style.label(ax, x="value", y="posterior density")
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize="small")
+    style.legend(ax)
+    return ax
+
+
+def draw_estimate(
+    edges: tuple[float, float, float],
+    title: str,
+    name: str | None,
+    ax: Axes | None = None,
+    *,
+    color: str = style.ESTIMATE,
+    label: str = "",
+) -> Axes:
+    """A point and its whiskers. On axes that have some, it goes below them, as in a forest plot."""
+    ax = style.axes_or_new(ax, (6, 2))
+    lower, center, upper = edges
+    above = [text.get_text() for text in ax.get_yticklabels()] if ax.containers else []
+    whiskers = [[center - lower], [upper - center]]
+    ax.errorbar(center, len(above), xerr=whiskers, fmt="o", color=color, capsize=4)
+    ax.set_yticks(range(len(above) + 1), [*above, label], parse_math=False)
+    ax.set_ylim(len(above) + 0.5, -0.5)
+    style.label(ax, x=name, title=title)
     return ax

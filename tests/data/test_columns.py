@@ -82,7 +82,7 @@ def test_a_list_of_masked_rows_keeps_its_masks():
 def test_times_are_in_seconds(container, time, kind):
     column = read_column(container([time, None]), "x")
     assert_array_equal(column.values, [86400, np.nan])
-    assert (column.kind, column.has_time_zone) == (kind, False)
+    assert (column.kind, column.time_zone) == (kind, None)
 
 
 @pytest.mark.parametrize("container", [list, pd.array, pl.Series, pa.array])

@@ -33,3 +33,11 @@ def assert_unbiased(bias):
 def autoregressive(rng, correlation, n):
     shocks = rng.normal(size=n + 200) * np.sqrt(1 - correlation**2)
     return signal.lfilter([1], [1, -correlation], shocks)[200:]
+
+
+NOISES = {  # each has mean 0 and variance 1
+    "Gaussian": lambda rng, n: rng.normal(size=n),
+    "heavy": lambda rng, n: rng.standard_t(3, n) / np.sqrt(3),
+    "skewed": lambda rng, n: (rng.gamma(0.3, size=n) - 0.3) / np.sqrt(0.3),
+    "AR(1)": lambda rng, n: autoregressive(rng, 0.7, n),
+}

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from jaxcart.changes.curve import Curve
+from jaxcart.changes.table import Changes, require_size
 from jaxcart.coefficients.heights import GPrior
 from jaxcart.coefficients.independent import IndependentPrior
 from jaxcart.data.columns import Column
 from jaxcart.data.traced import log_constant, read_grid_values, require_depth
 from jaxcart.designs.design import Layout
 from jaxcart.leaves.planar import HeightLeaf, require_product_priors
-from jaxcart.models.nondyadic.jumps import Jumps, find_changes, require_size
+from jaxcart.models.nondyadic.jumps import Jumps, PerPlace
 from jaxcart.models.ranked import RankedModel
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.trees.balance import BalancedCells, WeakBalance, balanced_cells
@@ -66,18 +68,26 @@ class NonDyadicPosterior(Posterior):
         The default size is the sd of the fitted f, kept between 0.5 and 2 times that of the noise.
         This runs on the host, outside ``jit``.
         """
-        from jaxcart.models.nondyadic.jump_sizes import Steps  # SciPy is slow to import
+        from jaxcart.changes.detect import find_changes  # SciPy is slow to import
 
         y, precision, mean = (np.asarray(a, float) for a in (self.y, self.precision, self.loc))
+        x, seen = np.arange(len(y), dtype=float), np.flatnonzero(precision)
+        found, _ = find_changes(Curve.plain(x[seen], y[seen], 1 / precision[seen]), 0.95)
+        moved = tuple(change._make([*seen[list(change[:3])], *change[3:]]) for change in found)
+        shown = np.where(precision > 0, y, np.nan)
+        changes = Changes(moved, Column(np.arange(len(y)), "x"), shown, mean, "y", "")
+        return Jumps.of(changes, *self.steps(size))
+
+    def steps(self, size: float | None) -> tuple[float, PerPlace, PerPlace]:
+        """The size, and the probabilities of a larger rise and of a larger fall at each place."""
+        from jaxcart.models.nondyadic.jump_sizes import Steps
+
         if size is None:
+            precision = np.asarray(self.precision, float)
             noise = np.median(precision[precision > 0]) ** -0.5
-            size = float(np.clip(mean.std(), noise / 2, 2 * noise))
+            size = float(np.clip(np.std(self.loc), noise / 2, 2 * noise))
         require_size(size)
-        rise, fall = Steps.of(self.trees, self.height, self.height_variance).beyond(size)
-        changes = find_changes(y, precision, rise, fall, size)
-        return Jumps(
-            size, rise, fall, changes, np.arange(len(y)), np.where(precision > 0, y, np.nan), mean
-        )
+        return size, *Steps.of(self.trees, self.height, self.height_variance).beyond(size)
 
 
 class NonDyadicCART(RankedModel):

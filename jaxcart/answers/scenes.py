@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxcart.bands.band import Band
 from jaxcart.data.columns import Column
-from jaxcart.data.observations import Observations
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,25 +15,22 @@ if TYPE_CHECKING:
 @dataclasses.dataclass(frozen=True)
 class _Scene:
     points: tuple[Column, ...]
-    data: Observations
+    shape: tuple[int, ...]
+    name: str | None  # of what the band bounds
+    data: tuple[tuple[Column, ...], np.ndarray] | None = None  # the x and the y to draw with it
 
     @property
     def coordinates(self) -> tuple[np.ndarray, ...]:
         return tuple(column.shown for column in self.points)
-
-    @property
-    def _is_training(self) -> bool:
-        return self.points is self.data.covariates
 
 
 class CurveScene(_Scene):
     def draw(self, band: Band, ax: "Axes | None", **options: Any) -> "Axes":
         from jaxcart.plot.curves import draw_band
 
-        (x,) = self.data.covariates
         defaults: dict[str, Any] = {
-            "data": (x.shown, self.data.rates),
-            "labels": (x.name, self.data.rate_name),
+            "data": self.data and (self.data[0][0].shown, self.data[1]),
+            "labels": (self.points[0].name, self.name),
         }
         edges = band.lower, band.center, band.upper
         return draw_band(self.points[0].shown, *edges, band.title, ax, **(defaults | options))
@@ -43,8 +39,7 @@ class CurveScene(_Scene):
 class SurfaceScene(_Scene):
     @property
     def coordinates(self) -> tuple[np.ndarray, ...]:
-        shape = self.data.shape if self._is_training else -1
-        return tuple(np.reshape(values, shape) for values in super().coordinates)
+        return tuple(np.reshape(values, self.shape or -1) for values in super().coordinates)
 
     def draw(self, band: Band, ax: Any, **options: Any) -> Any:
         from jaxcart.plot.surfaces import draw_surface
@@ -57,7 +52,7 @@ class SurfaceScene(_Scene):
         first, second = self.points
         lower, center, upper = map(np.asarray, (band.lower, band.center, band.upper))
         sites = None if center.ndim == 2 else (first.shown, second.shown)
-        labels = (first.name, second.name, self.data.rate_name)
+        labels = (first.name, second.name, self.name)
         return draw_surface(
             lower, center, upper, band.title, ax, sites=sites, labels=labels, **options
         )
@@ -73,8 +68,12 @@ class RankedRows(_Scene):
         if callable(options.get("truth")):
             options["truth"] = options["truth"](*self.coordinates)
         defaults: dict[str, Any] = {
-            "data": (rank, self.data.rates) if self._is_training else None,
-            "labels": ("rows, in order of the estimate", self.data.rate_name or "y"),
+            "data": (rank, self.data[1]) if self.data and self.data[0] is self.points else None,
+            "labels": ("rows, in order of the estimate", self.name or "y"),
         }
         edges = band.lower, band.center, band.upper
         return draw_band(rank, *edges, band.title, ax, **(defaults | options))
+
+
+def scene_for(points: tuple[Column, ...]) -> type[CurveScene | SurfaceScene]:
+    return CurveScene if len(points) == 1 else SurfaceScene

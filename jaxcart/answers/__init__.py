@@ -1,0 +1,1 @@
+"""What users ask of a fit: its slope, its difference from another, its averages, and a new y."""

@@ -1,0 +1,119 @@
+"""Intervals for a new y. Their shape is that of the fit's own residuals, or the law of a count."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special
+
+from jaxcart.answers.result import Points
+from jaxcart.answers.rows import Rows
+from jaxcart.bands.band import Band, Promise
+from jaxcart.checks import require_positive
+from jaxcart.data.observations import Observations, read_per_row
+from jaxcart.likelihoods.likelihood import Likelihood
+from jaxcart.likelihoods.names import read_size
+from jaxcart.posteriors.posterior import Posterior
+
+PerPoint = Float[np.ndarray, " points"]
+
+_ENOUGH = 3.0  # residuals beyond a quantile, for them alone to set it
+_FARTHEST = 40.0  # in sds: no quantile of a count lies further from its mean
+
+
+class NewRows(NamedTuple):
+    """Weights are on the scale of ``Observations.weights``. Sizes are exposures or trials."""
+
+    weights: PerPoint
+    sizes: PerPoint
+
+    @classmethod
+    def read(
+        cls, data: Observations, likelihood: Likelihood, points: Points, weights: Any, **sizes: Any
+    ) -> "NewRows":
+        is_training, ones = points is data.covariates, np.ones(len(points[0].values))
+
+        def given(values: Any, argument: str) -> PerPoint:
+            values = read_per_row(values, argument, data.shape if is_training else ones.shape)
+            require_positive(values, argument)
+            return values.ravel()
+
+        # Noise scales given by row became weights, and a new row gets their mean square.
+        typical = 1.0
+        if data.given_noise_scale is not None:
+            squares = data.given_noise_scale.ravel()[data.observed] ** 2
+            typical = squares.min() / squares.mean()
+        own = typical * (ones if weights is None else given(weights, "weights"))
+        if weights is None and is_training and not likelihood.least_dispersion:
+            own = np.where(data.observed, data.weights, own)
+
+        size = read_size(likelihood, **sizes)
+        if any(each is not None for each in sizes.values()):
+            return cls(own, given(size, str(likelihood.size_argument)))
+        return cls(own, np.where(data.sizes >= 0, data.sizes, ones) if is_training else ones)
+
+
+def intervals(
+    rows: Rows, likelihood: Likelihood, f: Posterior, new: NewRows, dispersion: Any, level: float
+) -> Band:
+    mean = np.clip(f.mean(), *likelihood.support)
+    noise = dispersion * np.asarray(likelihood.variance(mean)) / new.weights
+    variance = noise / np.maximum(new.sizes, 1e-30) + np.square(f.sd())
+    if rows.groups is not None:  # their effects have one variance on the scale of the link
+        effects = (rows.total_variance - rows.variance) / _slope(likelihood, rows.fit) ** 2
+        variance += effects.mean() * _slope(likelihood, mean) ** 2
+    if likelihood.has_counts:
+        variance *= 1 + 2 / max(rows.freedom, 2)
+        lower, upper = _for_counts(likelihood, mean, variance, new.sizes, level)
+    else:
+        edges = mean + _quantiles(rows, level)[:, None] * np.sqrt(variance)
+        lower, upper = new.sizes * edges.clip(*likelihood.support)
+    return Band(lower, new.sizes * mean, upper, level, "predictive intervals", Promise.PREDICTIVE)
+
+
+def _slope(likelihood: Likelihood, mean: PerPoint) -> PerPoint:
+    value = likelihood.link(np.clip(mean, *np.asarray(likelihood.interior())))
+    return np.asarray(likelihood.mean_and_slope(value)[1], float)
+
+
+def _quantiles(rows: Rows, level: float) -> Float[np.ndarray, "2"]:
+    """Of a new y about the fit, in sds. Student's stand in where the rows are too few."""
+    total = rows.total_variance
+    # A fit leans toward its own rows, so they stray less than new ones do.
+    scores = (rows.y - rows.fit) / np.sqrt(np.maximum(total - rows.fit_variance, total / 4))
+    tails = np.array([1 - level, 1 + level]) / 2
+    usual = special.stdtrit(np.clip(rows.freedom, 2, 1e6), tails)
+    trust = min(len(scores) * tails[0] / _ENOUGH, 1) ** 2
+    return trust * np.quantile(scores, tails, method="weibull") + (1 - trust) * usual
+
+
+def _for_counts(
+    likelihood: Likelihood, mean: PerPoint, variance: PerPoint, size: PerPoint, level: float
+) -> Float[np.ndarray, "2 points"]:
+    """Whole numbers can hold only some shares. These edges hold the one nearest to ``level``."""
+    mean = np.clip(mean, *np.asarray(likelihood.interior(), float))
+    dispersion = np.maximum(size * variance / likelihood.variance(mean), 1)  # type: ignore[arg-type]
+    dispersion = np.minimum(dispersion, np.maximum(size * likelihood.support[1], 1))
+
+    def cdf(count: Any) -> Any:
+        return (count >= 0) * likelihood.count_cdf(np.maximum(count, 0), mean, size, dispersion)
+
+    most = np.ceil(size * (mean + _FARTHEST * np.sqrt(variance)) + _FARTHEST)
+    # The lower edge cuts off at most three quarters of what is left out, and the upper the rest.
+    lower = _quantile(cdf, (1 - level) / 2, most)
+    lower += cdf(lower) < np.minimum(0.75 * (1 - level), 1 - level - cdf(lower - 1))
+    below = cdf(lower - 1)
+    upper = _quantile(cdf, np.minimum(below + level, 1 - 1e-9), most)
+    is_nearer = below + level - cdf(upper - 1) < cdf(upper) - below - level
+    return np.array([lower, np.maximum(upper - is_nearer, lower)])
+
+
+def _quantile(cdf: Callable[[Any], Any], probability: Any, most: PerPoint) -> PerPoint:
+    """The least count with that much at or below it, by bisection."""
+    low, high = np.full_like(most, -1), most
+    while (high - low > 1).any():
+        middle = np.ceil((low + high) / 2)
+        is_enough = cdf(middle) >= probability
+        low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
+    return high

@@ -1,0 +1,1 @@
+"""Where a curve jumps or bends, and where its noise changes scale."""
