@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxcart.likelihoods.counts import Poisson
 from jaxcart.likelihoods.likelihood import Likelihood
 
 PerSite = Float[np.ndarray, " sites"]
@@ -58,6 +59,19 @@ class Curve(NamedTuple):
         ones = np.ones_like(y)
         fields = x, y, cleaned, variance, weights, ones, 0 * ones, 0 * ones
         return self._replace(**dict(zip(self._fields, fields, strict=False)))
+
+
+def as_counts_if_sparse(curve: Curve) -> Curve:
+    """Zeros with a value now and then, such as rain, are counts in units of the typical value."""
+    if curve.is_given or curve.has_groups or curve.likelihood is not None:
+        return curve
+    for heights in (curve.y - curve.y.min(), curve.y.max() - curve.y):
+        ends = np.flatnonzero(np.diff(np.r_[0, heights > 0, 0]))
+        runs = ends[1::2] - ends[::2]
+        if np.mean(heights == 0) > 0.3 and len(runs) > 2 and np.median(runs) < 3:
+            unit, weights = heights[heights > 0].mean(), curve.weights / curve.weights.mean()
+            return curve._replace(y=heights / unit, weights=weights, likelihood=Poisson())
+    return curve
 
 
 def cells_of_events(curve: Curve) -> Starts:

@@ -4,6 +4,7 @@ Changes are found in a copy of y whose tails are pulled in and whose variance is
 are then sized in y itself, so that a size is a change in the mean.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,20 +12,21 @@ import numpy as np
 from scipy import ndimage, special
 
 from jaxcart.changes import scale
-from jaxcart.changes.curve import Curve, PerSite, Starts, cells_of_events, stabilised
+from jaxcart.changes.curve import Curve, PerSite, Starts, as_counts_if_sparse, cells_of_events, stabilised
 from jaxcart.changes.model import BOTH, VARIANCES, Series
-from jaxcart.changes.search import Candidate, cells_for, search, survey
+from jaxcart.changes.search import Candidate, Survey, cells_for, search, survey
 from jaxcart.changes.table import Change
 
 _CLIP = 2.5  # in noise sds, from the median of the sites around
 _SHORTEST = (3, 5)  # the rows that make a plateau, under light tails and under heavy ones
-_LEAST_DISPERSION = 0.9  # of counts, after the transform
+_LEAST_SCALE = 0.8  # of the variance that the steps showed, so that a clipped site stays harmless
 _FEWEST_SITES = 4
 _MANY = 10  # changes: so many may be the everyday steps of a series that moves by leaps
 
 
 def find_changes(curve: Curve, level: float) -> tuple[list[Change], PerSite | None]:
     """The changes in the order of x, and the curve that has them if there are any."""
+    curve = as_counts_if_sparse(curve)
     x, starts, size = curve.x, np.arange(len(curve.x)), len(curve.x)
     if curve.likelihood is not None and curve.likelihood.least_dispersion:
         starts = cells_of_events(curve)
@@ -36,7 +38,7 @@ def find_changes(curve: Curve, level: float) -> tuple[list[Change], PerSite | No
     cells = cells_for(robust.y, robust.variance)
     series = _series(curve, robust.y, robust.variance, cells)
     best, empty = search(series, {}, series.everything)
-    if len(best.edits) > _MANY and series.log_evidence_of_wandering() > best.log_evidence:
+    if len(best.edits) > _MANY and not curve.is_given and _wanders(series, best):
         return [], None
     # A smooth curve may explain several changes together, though it explains none of them alone.
     doubt = empty.log_evidence - best.log_evidence
@@ -48,7 +50,7 @@ def find_changes(curve: Curve, level: float) -> tuple[list[Change], PerSite | No
         sized = survey(sizing, best.edits, sizing.everything, {}, is_last=True).candidates
         for placed, weighed, log_odds in zip(best.candidates, sized, odds, strict=True):
             ends = _ends(placed, level, starts[cells], size)
-            weighed = _placed_like(weighed, placed)
+            weighed = _placed_like(weighed, placed, level)
             found += [
                 Change(*ends, kind, *_size(sizing, weighed, axis, level), special.expit(log_odds))
                 for axis, kind in enumerate(["level", "slope"])
@@ -89,6 +91,12 @@ def size_jumps(curve: Curve, at: Sequence[float], level: float) -> tuple[list[Ch
     return found, curve.cleaned.mean() + series.smooth(edits, series.sloped, curve.x)
 
 
+def _wanders(series: Series, best: Survey) -> bool:
+    series = dataclasses.replace(series, least_scale=0.0)  # as free as the rival's
+    changing = survey(series, best.edits, best.hypotheses, {})
+    return series.log_evidence_of_wandering() > changing.log_evidence
+
+
 class _Robust(NamedTuple):
     y: PerSite
     variance: PerSite
@@ -105,8 +113,10 @@ def _robust(curve: Curve) -> _Robust:
     y, variance = curve.y, curve.variance
     if (likelihood := curve.likelihood) is not None:
         y = stabilised(curve)
-        mean = np.clip(ndimage.uniform_filter1d(curve.y, 5), *np.asarray(likelihood.interior()))
-        variance = np.median(variance * curve.weights / likelihood.variance(mean)) / curve.weights
+        mean = np.clip(curve.y.mean(), *np.asarray(likelihood.interior()))
+        told = np.mean(variance * curve.weights) / likelihood.variance(mean)
+        shown = np.mean(np.diff(y) ** 2 / (1 / curve.weights[1:] + 1 / curve.weights[:-1]))
+        variance = (told if curve.has_groups else max(shown, likelihood.least_dispersion)) / curve.weights
     y, middle = _clipped(curve, y, variance)
     if curve.has_groups:
         return _Robust(y, variance)
@@ -114,8 +124,9 @@ def _robust(curve: Curve) -> _Robust:
     spells = scale.find_spells(curve, squares)
     factor = scale.local_factor(squares, spells.edges, spells.are_level, curve.is_heavy)
     if likelihood is not None:
-        factor = np.maximum(factor, _LEAST_DISPERSION * likelihood.least_dispersion)
-    return _Robust(y, factor / curve.weights, spells)
+        factor = np.maximum(factor, likelihood.least_dispersion)
+    # The steps may show less noise than the fit found, and no lone site may stand out from it.
+    return _Robust(_clipped(curve, y, factor / curve.weights)[0], factor / curve.weights, spells)
 
 
 def _clipped(curve: Curve, y: PerSite, variance: PerSite) -> tuple[PerSite, PerSite]:
@@ -135,12 +146,11 @@ def _sizing(curve: Curve, cells: Starts, edges: list[int]) -> Series:
     if not (curve.is_given or curve.has_groups):
         squares = scale.squared_steps(curve, y, ndimage.median_filter(y, 5, mode="mirror"))
         variance = scale.sizing_factor(squares, edges) / curve.weights
-    return _series(curve._replace(likelihood=None), y, variance, cells)
+    return _series(curve, y, variance, cells)
 
 
 def _series(curve: Curve, y: PerSite, variance: PerSite, cells: Starts) -> Series:
     is_known = curve.is_given or curve.has_groups
-    has_least = curve.likelihood is not None and curve.likelihood.least_dispersion > 0
     return Series.of(
         curve.x,
         y,
@@ -148,23 +158,30 @@ def _series(curve: Curve, y: PerSite, variance: PerSite, cells: Starts) -> Serie
         cells,
         correlation=curve.correlation,
         certainty=np.inf if is_known else min(curve.count.sum() - len(y), 30),
-        least_scale=float(has_least),
+        least_scale=_LEAST_SCALE,
     )
 
 
 def _ends(candidate: Candidate, level: float, starts: Starts, size: int) -> tuple[int, int, int]:
     """The site that a change follows, and the first and the last that it might follow."""
-    place, mass = candidate.best[0], np.cumsum(candidate.chances.sum((0, 2)))
-    first, last = candidate.first + np.searchsorted(mass, np.array([1 - level, 1 + level]) / 2)
+    place, (first, last) = candidate.best[0], candidate.first + _likely(candidate, level)
     # It may also lie within the cells on either side.
     bounds = np.r_[starts, size]
     return bounds[place] - 1, bounds[min(first, place) - 1], bounds[max(last, place) + 1] - 2
 
 
-def _placed_like(candidate: Candidate, other: Candidate) -> Candidate:
+def _likely(candidate: Candidate, level: float) -> Starts:
+    """The first and the last of its likely places, as indices into its arrays."""
+    mass = np.cumsum(candidate.chances.sum((0, 2)))
+    return np.searchsorted(mass, np.array([1 - level, 1 + level]) / 2)
+
+
+def _placed_like(candidate: Candidate, other: Candidate, level: float) -> Candidate:
     """With the other's chances for its kind and place, and its own for the trend and the noise."""
     chances = candidate.chances + 1e-300
     factors = other.chances.sum(2, keepdims=True) / chances.sum(2, keepdims=True)
+    first, last = _likely(other, level)
+    factors[:, :first] = factors[:, last + 1 :] = 0
     return candidate._replace(chances=chances * factors)
 
 
@@ -177,7 +194,7 @@ def _size(series: Series, candidate: Candidate, axis: int, level: float) -> list
     own = 100 * own
     variance = own / (1 + own * (information[2 * axis] - shrink * information[1] ** 2))
     mean = variance * (score[axis] - shrink * information[1] * score[1 - axis])
-    chances = (candidate.chances + 1e-300) * (own > 0)
+    chances = candidate.chances * (own > 0)
     center = np.average(mean, weights=chances)
     sd = np.sqrt(np.average(variance * candidate.scale + (mean - center) ** 2, weights=chances))
     half = special.stdtrit(series.freedom, (1 + level) / 2) * sd

@@ -72,9 +72,9 @@ def cells_for(y: PerSite, variance: PerSite) -> Starts:
     if len(y) <= _MOST_CELLS:
         return np.arange(len(y))
     width = -(-2 * len(y) // _MOST_CELLS)
-    places, scores = _hints(y, np.maximum(variance, 1e-300), _WIDTHS[16 * width > _WIDTHS])
-    order = np.argsort(-scores)[:_MOST_SHARP]
-    places = places[order][scores[order] > np.sqrt(2 * np.log(len(y))) + 0.5]
+    least = np.sqrt(2 * np.log(len(y))) + 0.5
+    places, scores = _hints(y, np.maximum(variance, 1e-200), _WIDTHS[: width.bit_length() // 2 + 2], least)
+    places = places[np.argsort(-scores)[:_MOST_SHARP]]
     steps = 2 ** np.arange(int(np.log2(width)) + 1)
     near = places[:, None] + np.r_[-steps, 0, steps]
     return np.union1d(np.arange(0, len(y), width), near.clip(0, len(y) - 1))
@@ -86,7 +86,7 @@ def search(series: Series, fixed: Edits, among: Hypotheses) -> list[Survey]:
     A short plateau is no gain until both its ends are there, so one start is from all the hints.
     """
     empty = survey(series, fixed, among, fixed)
-    edits = dict.fromkeys(_hints(*series.steps[:2], _WIDTHS[:4])[0].tolist(), JUMP) | dict(fixed)
+    edits = dict.fromkeys(_hints(*series.steps[:2], _WIDTHS[:4], _HINT)[0].tolist(), JUMP) | dict(fixed)
     rough = _climb(series, survey(series, edits, series.straight, fixed), fixed, _ROUGH_STEPS)
     starts = [empty]
     if len(rough.edits) > len(fixed):
@@ -102,7 +102,7 @@ def search(series: Series, fixed: Edits, among: Hypotheses) -> list[Survey]:
 
 
 def _hints(
-    y: PerSite, variance: PerSite, widths: Int[np.ndarray, " widths"]
+    y: PerSite, variance: PerSite, widths: Int[np.ndarray, " widths"], least: float
 ) -> tuple[Int[np.ndarray, " hints"], Float[np.ndarray, " hints"]]:
     """Where the means of two adjacent windows differ by more than they do nearby, and how much."""
     weights = 1 / np.maximum(variance, 1e-9 * variance.mean())
@@ -114,7 +114,7 @@ def _hints(
         steps = after[1] / after[0] - before[1] / before[0]
         steps -= ndimage.median_filter(steps, min(6 * width + 3, len(steps)), mode="reflect")
         scores = np.abs(steps) / np.sqrt(1 / before[0] + 1 / after[0])
-        is_peak = (scores > _HINT) & (scores == ndimage.maximum_filter(scores, 2 * width + 1))
+        is_peak = (scores > least) & (scores == ndimage.maximum_filter(scores, 2 * width + 1))
         found += scores * (is_peak & (ndimage.maximum_filter(found, width + 1) == 0))
     return place[found > 0], found[found > 0]
 

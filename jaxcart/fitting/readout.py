@@ -107,6 +107,6 @@ def read_curve(
         correlation,
         is_given,
         rows.groups is not None,
-        report is not None and bool(report.heaviness > 0.5),
+        report is not None and bool(report.heaviness > 0.5 and report.outliers.any()),
         None if likelihood.is_linear else likelihood,
     )
