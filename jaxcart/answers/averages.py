@@ -35,7 +35,8 @@ class Interval(Band):
 
     def contains(self, f: Any) -> Any:
         """Whether a number lies inside, or what ``evaluate`` makes of a known f."""
-        return super().contains(self.evaluate(f) if callable(f) or np.ndim(f) else f)
+        value = self.evaluate(f) if callable(f) or np.ndim(f) else f
+        return super().contains(np.asarray(value))
 
     def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """A point with whiskers. Several on one axes, each with a ``label=``, form a column."""

@@ -102,7 +102,7 @@ class Difference(Result):
             np.stack([column.values for column in each._home[0]], axis=1)
             for each in (self.first, self.second)
         ]
-        if np.array_equal(*both):
+        if np.array_equal(both[0], both[1]):
             return self.first._home
         x = np.unique(np.vstack(both), axis=0)
         x = x[np.all([(x >= each.min(0)) & (x <= each.max(0)) for each in both], axis=(0, 2))]

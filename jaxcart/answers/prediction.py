@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy import special
@@ -58,7 +59,7 @@ def intervals(
     rows: Rows, likelihood: Likelihood, f: Posterior, new: NewRows, dispersion: Any, level: float
 ) -> Band:
     mean = np.clip(f.mean(), *likelihood.support)
-    noise = dispersion * np.asarray(likelihood.variance(mean)) / new.weights
+    noise = dispersion * np.asarray(likelihood.variance(jnp.asarray(mean))) / new.weights
     variance = noise / np.maximum(new.sizes, 1e-30) + np.square(f.sd())
     if rows.groups is not None:  # their effects have one variance on the scale of the link
         effects = (rows.total_variance - rows.variance) / _slope(likelihood, rows.fit) ** 2

@@ -96,7 +96,7 @@ class Result(abc.ABC):
             )
 
     def _shaped(self, band: Band, points: Points, shape: Shape) -> Band:
-        edges = {
+        edges: dict[str, Any] = {
             name: _checked(getattr(band, name)).reshape(shape)
             for name in ("lower", "center", "upper")
         }

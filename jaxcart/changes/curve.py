@@ -12,6 +12,7 @@ PerSite = Float[np.ndarray, " sites"]
 Starts = Int[np.ndarray, " cells"]  # the first site of each
 
 _EVENTS_IN_A_CELL = 1.5  # on average. With fewer, no transform makes a count look Gaussian.
+_RESTING = 0.3  # the share of sites at one extreme value, above which that is a floor
 _GRID = 512
 
 
@@ -22,6 +23,7 @@ class Curve(NamedTuple):
         y: their weighted mean.
         cleaned: the same with outliers pulled in, as far as that leaves the mean of y in place.
         variance: of y, as it was given or as the fit found it.
+        rows: how many there are.
         scatter: the weighted sum of squares of the rows about y.
         residual: their mean square about the fit, at weight 1.
         correlation: of the noise. None if it is not known.
@@ -34,7 +36,7 @@ class Curve(NamedTuple):
     cleaned: PerSite
     variance: PerSite
     weights: PerSite
-    count: PerSite
+    rows: PerSite
     scatter: PerSite
     residual: PerSite
     correlation: float | None = 0.0
@@ -56,22 +58,32 @@ class Curve(NamedTuple):
         weights = total(self.weights)
         x, y, cleaned = (total(self.weights * v) / weights for v in (self.x, self.y, self.cleaned))
         variance = total(self.weights**2 * self.variance) / weights**2
-        ones = np.ones_like(y)
-        fields = x, y, cleaned, variance, weights, ones, 0 * ones, 0 * ones
-        return self._replace(**dict(zip(self._fields, fields, strict=False)))
+        plain = self.plain(x, y, variance)._replace(cleaned=cleaned, weights=weights)
+        return Curve._make((*plain[:8], *self[8:]))
 
 
 def as_counts_if_sparse(curve: Curve) -> Curve:
-    """Zeros with a value now and then, such as rain, are counts in units of the typical value."""
+    """Data that often rest on a floor or a ceiling, such as rain, are counts in some unit."""
     if curve.is_given or curve.has_groups or curve.likelihood is not None:
         return curve
     for heights in (curve.y - curve.y.min(), curve.y.max() - curve.y):
-        ends = np.flatnonzero(np.diff(np.r_[0, heights > 0, 0]))
-        runs = ends[1::2] - ends[::2]
-        if np.mean(heights == 0) > 0.3 and len(runs) > 2 and np.median(runs) < 3:
-            unit, weights = heights[heights > 0].mean(), curve.weights / curve.weights.mean()
+        if _RESTING < np.mean(heights == 0) < 1 and (unit := _event_size(heights)):
+            weights = curve.weights / curve.weights.mean()
             return curve._replace(y=heights / unit, weights=weights, likelihood=Poisson())
     return curve
+
+
+def _event_size(heights: PerSite) -> float:
+    """A lone value is one event, and a long spell is many. It is 0 for plateaus with no noise."""
+    raised = heights > 0
+    ends = np.flatnonzero(np.diff(np.r_[0, raised, 0]))
+    runs = ends[1::2] - ends[::2]
+    if len(runs) > 2 and np.median(runs) < 3:
+        return heights[raised].mean()
+    steps = np.diff(heights[raised])
+    if len(steps) < 2 or np.mean(steps * np.roll(steps, 1) < 0) < 0.25:  # noise often turns
+        return 0.0
+    return min(np.quantile(heights[raised], 0.1), np.mean(steps**2) / 2 / heights[raised].mean())
 
 
 def cells_of_events(curve: Curve) -> Starts:

@@ -12,7 +12,14 @@ import numpy as np
 from scipy import ndimage, special
 
 from jaxcart.changes import scale
-from jaxcart.changes.curve import Curve, PerSite, Starts, as_counts_if_sparse, cells_of_events, stabilised
+from jaxcart.changes.curve import (
+    Curve,
+    PerSite,
+    Starts,
+    as_counts_if_sparse,
+    cells_of_events,
+    stabilised,
+)
 from jaxcart.changes.model import BOTH, VARIANCES, Series
 from jaxcart.changes.search import Candidate, Survey, cells_for, search, survey
 from jaxcart.changes.table import Change
@@ -31,7 +38,7 @@ def find_changes(curve: Curve, level: float) -> tuple[list[Change], PerSite | No
     if curve.likelihood is not None and curve.likelihood.least_dispersion:
         starts = cells_of_events(curve)
         curve = curve.merged(starts)
-    if len(starts) < (2 if curve.is_given or curve.count.sum() > 2 * size else _FEWEST_SITES):
+    if len(starts) < (2 if curve.is_given or curve.rows.sum() > 2 * size else _FEWEST_SITES):
         return [], None
 
     robust = _robust(curve)
@@ -48,7 +55,8 @@ def find_changes(curve: Curve, level: float) -> tuple[list[Change], PerSite | No
     if max(odds, default=0) > 0:
         sizing = _sizing(curve, cells, [*cells[list(best.edits)], *robust.edges])
         sized = survey(sizing, best.edits, sizing.everything, {}, is_last=True).candidates
-        for placed, weighed, log_odds in zip(best.candidates, sized, odds, strict=True):
+        located = map(_in_one_direction, best.candidates)
+        for placed, weighed, log_odds in zip(located, sized, odds, strict=True):
             ends = _ends(placed, level, starts[cells], size)
             weighed = _placed_like(weighed, placed, level)
             found += [
@@ -80,7 +88,7 @@ def size_jumps(curve: Curve, at: Sequence[float], level: float) -> tuple[list[Ch
     sized = survey(series, edits, series.sloped, fixed, is_last=True).candidates
     found = [
         Change(
-            *[cells[c.place] - 1] * 3,
+            *(cells[c.place] - 1,) * 3,
             "level",
             *_size(series, c, 0, level),
             special.expit(c.log_odds),
@@ -92,9 +100,13 @@ def size_jumps(curve: Curve, at: Sequence[float], level: float) -> tuple[list[Ch
 
 
 def _wanders(series: Series, best: Survey) -> bool:
-    series = dataclasses.replace(series, least_scale=0.0)  # as free as the rival's
-    changing = survey(series, best.edits, best.hypotheses, {})
-    return series.log_evidence_of_wandering() > changing.log_evidence
+    """Whether a random walk that leaps fits better. Each side may find less noise than was told."""
+    changing = []
+    for factor in (1, 1 / series.size):
+        steps = series.steps._replace(variance=factor * series.steps.variance)
+        quieter = dataclasses.replace(series, steps=steps, least_scale=0.0)
+        changing.append(survey(quieter, best.edits, best.hypotheses, {}).log_evidence)
+    return series.log_evidence_of_wandering() > max(changing)
 
 
 class _Robust(NamedTuple):
@@ -116,7 +128,9 @@ def _robust(curve: Curve) -> _Robust:
         mean = np.clip(curve.y.mean(), *np.asarray(likelihood.interior()))
         told = np.mean(variance * curve.weights) / likelihood.variance(mean)
         shown = np.mean(np.diff(y) ** 2 / (1 / curve.weights[1:] + 1 / curve.weights[:-1]))
-        variance = (told if curve.has_groups else max(shown, likelihood.least_dispersion)) / curve.weights
+        variance = (
+            told if curve.has_groups else max(shown, likelihood.least_dispersion)
+        ) / curve.weights
     y, middle = _clipped(curve, y, variance)
     if curve.has_groups:
         return _Robust(y, variance)
@@ -136,7 +150,7 @@ def _clipped(curve: Curve, y: PerSite, variance: PerSite) -> tuple[PerSite, PerS
     middle = ndimage.median_filter(y, window, mode="mirror")
     # At a peak or an end, the median falls short by a few steps of the slope.
     step = ndimage.median_filter(np.abs(np.diff(middle, prepend=middle[0])), 2 * window + 1)
-    reach = np.where(curve.count < shortest, _CLIP * np.sqrt(variance) + shortest * step, np.inf)
+    reach = np.where(curve.rows < shortest, _CLIP * np.sqrt(variance) + shortest * step, np.inf)
     return np.clip(y, middle - reach, middle + reach), middle
 
 
@@ -157,9 +171,21 @@ def _series(curve: Curve, y: PerSite, variance: PerSite, cells: Starts) -> Serie
         variance,
         cells,
         correlation=curve.correlation,
-        certainty=np.inf if is_known else min(curve.count.sum() - len(y), 30),
+        certainty=np.inf if is_known else min(curve.rows.sum() - len(y), 30),
         least_scale=_LEAST_SCALE,
     )
+
+
+def _in_one_direction(candidate: Candidate) -> Candidate:
+    """A rise somewhere else is another change, and not another place for this fall."""
+    place, kind = candidate.best
+    if kind == BOTH:
+        return candidate
+    chances, score = candidate.chances.copy(), candidate.score[kind]
+    here = place - candidate.first
+    is_opposed = (chances[kind] * score).sum(1) * (chances[kind, here] @ score[here]) < 0
+    chances[[kind, BOTH]] *= ~is_opposed[:, None]
+    return candidate._replace(chances=chances / chances.sum())
 
 
 def _ends(candidate: Candidate, level: float, starts: Starts, size: int) -> tuple[int, int, int]:
@@ -185,7 +211,7 @@ def _placed_like(candidate: Candidate, other: Candidate, level: float) -> Candid
     return candidate._replace(chances=chances * factors)
 
 
-def _size(series: Series, candidate: Candidate, axis: int, level: float) -> list[float]:
+def _size(series: Series, candidate: Candidate, axis: int, level: float) -> scale.Size:
     """The change in level (axis 0) or in slope (1), and its interval, over all places and kinds."""
     own, other = VARIANCES.T[[axis, 1 - axis], :, None, None]
     information, score = candidate.information, candidate.score
@@ -198,7 +224,8 @@ def _size(series: Series, candidate: Candidate, axis: int, level: float) -> list
     center = np.average(mean, weights=chances)
     sd = np.sqrt(np.average(variance * candidate.scale + (mean - center) ** 2, weights=chances))
     half = special.stdtrit(series.freedom, (1 + level) / 2) * sd
-    return list(series.units[1] / series.units[0] ** axis * (center + np.array([0, -half, half])))
+    unit = series.units[1] / series.units[0] ** axis
+    return unit * center, unit * (center - half), unit * (center + half)
 
 
 def _scale_changes(

@@ -24,7 +24,7 @@ Hypotheses = Int[np.ndarray, " lanes"]  # each is a trend and a kind of noise
 PerLane = Float[np.ndarray, " lanes"]
 
 VARIANCES = np.array([[1.0, 0.0], [0.0, 36.0], [1.0, 36.0]])  # of the jump and the bend, by kind
-# The prior odds of one change more, anywhere. ``python benchmarks/changes.py odds`` sets them.
+# The prior odds of one change more, anywhere. ``python benchmarks/answers.py odds`` sets them.
 ODDS = np.array([0.2, 0.08, 0.02])
 # A correlation, the share of independent noise in the second differences, and a prior weight.
 _NOISES = np.array(
@@ -140,9 +140,9 @@ class Series:
         for lane, each in enumerate(edits):
             shocks[:2, list(each), lane] = VARIANCES[list(each.values())].T[..., None]
         drift, slope, *noise, _ = np.tile(self._table[:, hypotheses], len(edits))
-        shocks = shocks.reshape(3, self.size, -1)
-        shocks[2] = drift
-        return kalman.run(self.steps, Settings(np.full_like(slope, _VAGUE), slope, *noise), shocks)
+        lanes = shocks.reshape(3, self.size, -1)
+        lanes[2] = drift
+        return kalman.run(self.steps, Settings(np.full_like(slope, _VAGUE), slope, *noise), lanes)
 
     def smooth(self, edits: Edits, hypotheses: Hypotheses, x: PerSite) -> PerSite:
         """The mean of f at x, less that of y, from the mean of each shock given all the data."""

@@ -15,6 +15,8 @@ from jaxcart.changes.curve import Curve, PerSite, Starts
 from jaxcart.changes.model import JUMP, Series
 from jaxcart.changes.search import Candidate, cells_for, search
 
+Size = tuple[float, float, float]  # an estimate, and the ends of its interval
+
 _LARGEST = 9.0  # times the mean square: a jump or an outlier counts for no more
 _CLEARLY_LOUD = 1.3  # times the variance around
 _WINDOWS = (31, 15)  # in sites, under light tails and under heavy ones
@@ -49,13 +51,13 @@ def squared_steps(curve: Curve, y: PerSite, middle: PerSite) -> PerSite:
     is_jump = np.minimum(squares, np.diff(middle) ** 2 / shape) > _LARGEST * usual
     squares = np.where(is_jump, usual, squares)
     # Tied rows are a better guide than a step, which holds some of f.
-    within = curve.scatter / np.maximum(curve.count - 1, 1)
-    return np.where(curve.count > 2, within, np.r_[squares[0], squares])
+    within = curve.scatter / np.maximum(curve.rows - 1, 1)
+    return np.where(curve.rows > 2, within, np.r_[squares[0], squares])
 
 
 def find_spells(curve: Curve, squares: PerSite) -> Spells:
     # Squares with more degrees of freedom are less spread, so each is first made nearly Gaussian.
-    freedom = np.maximum(curve.count - 1, 1)
+    freedom = np.maximum(curve.rows - 1, 1)
     ranks = stats.rankdata(np.cbrt(squares) / (1 - 2 / (9 * freedom)))
     scores = special.ndtri(ranks / (len(ranks) + 1))
     variance = np.full(len(scores), max(scores.var(), 0.01))
@@ -98,11 +100,11 @@ def sizing_factor(squares: PerSite, edges: list[int]) -> PerSite:
     return np.repeat(factor, np.diff(starts, append=len(squares)))
 
 
-def change_in_sd(curve: Curve, edges: Sequence[int], level: float) -> list[float]:
+def change_in_sd(curve: Curve, edges: Sequence[int], level: float) -> Size:
     """From the first of two stretches to the second, with an interval by Zou and Donner's rule."""
     sides = []
     for start, stop in itertools.pairwise(edges):
-        squares, count = curve.residual[start:stop], curve.count[start:stop]
+        squares, count = curve.residual[start:stop], curve.rows[start:stop]
         variance = max(np.average(squares, weights=count), 1e-300)
         spread = np.average(count * (squares / variance - 1) ** 2)
         half = special.ndtri((1 + level) / 2) * np.sqrt(max(spread, 2) / count.sum()) / 2
@@ -110,7 +112,7 @@ def change_in_sd(curve: Curve, edges: Sequence[int], level: float) -> list[float
     (before, *old), (after, *new) = sides
     change = after - before
     lower = change - np.hypot(after - new[0], old[1] - before)
-    return [change, lower, change + np.hypot(new[1] - after, before - old[0])]
+    return change, lower, change + np.hypot(new[1] - after, before - old[0])
 
 
 def _running_mean(values: PerSite, window: int) -> PerSite:

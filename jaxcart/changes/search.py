@@ -73,7 +73,9 @@ def cells_for(y: PerSite, variance: PerSite) -> Starts:
         return np.arange(len(y))
     width = -(-2 * len(y) // _MOST_CELLS)
     least = np.sqrt(2 * np.log(len(y))) + 0.5
-    places, scores = _hints(y, np.maximum(variance, 1e-200), _WIDTHS[: width.bit_length() // 2 + 2], least)
+    places, scores = _hints(
+        y, np.maximum(variance, 1e-200), _WIDTHS[: width.bit_length() // 2 + 2], least
+    )
     places = places[np.argsort(-scores)[:_MOST_SHARP]]
     steps = 2 ** np.arange(int(np.log2(width)) + 1)
     near = places[:, None] + np.r_[-steps, 0, steps]
@@ -86,7 +88,9 @@ def search(series: Series, fixed: Edits, among: Hypotheses) -> list[Survey]:
     A short plateau is no gain until both its ends are there, so one start is from all the hints.
     """
     empty = survey(series, fixed, among, fixed)
-    edits = dict.fromkeys(_hints(*series.steps[:2], _WIDTHS[:4], _HINT)[0].tolist(), JUMP) | dict(fixed)
+    edits = dict.fromkeys(_hints(*series.steps[:2], _WIDTHS[:4], _HINT)[0].tolist(), JUMP) | dict(
+        fixed
+    )
     rough = _climb(series, survey(series, edits, series.straight, fixed), fixed, _ROUGH_STEPS)
     starts = [empty]
     if len(rough.edits) > len(fixed):

@@ -166,8 +166,9 @@ class Fit(Result):
         new = prediction.NewRows.read(
             data, self.likelihood, points, weights, exposure=exposure, trials=trials
         )
-        is_given = data.noise_scale is not None
-        dispersion = np.square(data.noise_scale if is_given else self._scale(points))
+        dispersion = np.square(
+            self._scale(points) if data.noise_scale is None else data.noise_scale
+        )
         band = prediction.intervals(self._rows, self.likelihood, view, new, dispersion, level)
         scene = self._scene_type(points)(points, shape, data.y_name, (data.covariates, data.y))
         return dataclasses.replace(self._shaped(band, points, shape), scene=scene)

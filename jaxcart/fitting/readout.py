@@ -26,7 +26,6 @@ def read_rows(
     index = np.arange(data.y.size) if layout.order is None else np.asarray(layout.order)
     kept = np.flatnonzero(data.observed[index])
     index, found = index[kept], report.rows
-    variances = (units.scale**2 * each[kept] for each in (found.fit_variance, found.variance))
     rows = Rows(
         tuple(column.with_values(column.values[index]) for column in data.covariates),
         index,
@@ -34,7 +33,8 @@ def read_rows(
         units.restore(found.y[kept]),
         (data.weights * data.sizes)[index],
         units.restore(found.fit[kept]),
-        *variances,
+        units.scale**2 * found.fit_variance[kept],
+        units.scale**2 * found.variance[kept],
         bool(report.outliers_count > 0.5),
     )
     inflation, freedom = float(report.inflation), float(report.freedom)

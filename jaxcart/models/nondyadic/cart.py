@@ -73,7 +73,10 @@ class NonDyadicPosterior(Posterior):
         y, precision, mean = (np.asarray(a, float) for a in (self.y, self.precision, self.loc))
         x, seen = np.arange(len(y), dtype=float), np.flatnonzero(precision)
         found, _ = find_changes(Curve.plain(x[seen], y[seen], 1 / precision[seen]), 0.95)
-        moved = tuple(change._make([*seen[list(change[:3])], *change[3:]]) for change in found)
+        moved = tuple(
+            c._replace(after=seen[c.after], earliest=seen[c.earliest], latest=seen[c.latest])
+            for c in found
+        )
         shown = np.where(precision > 0, y, np.nan)
         changes = Changes(moved, Column(np.arange(len(y)), "x"), shown, mean, "y", "")
         return Jumps.of(changes, *self.steps(size))
@@ -87,7 +90,8 @@ class NonDyadicPosterior(Posterior):
             noise = np.median(precision[precision > 0]) ** -0.5
             size = float(np.clip(np.std(self.loc), noise / 2, 2 * noise))
         require_size(size)
-        return size, *Steps.of(self.trees, self.height, self.height_variance).beyond(size)
+        rise, fall = Steps.of(self.trees, self.height, self.height_variance).beyond(size)
+        return size, rise, fall
 
 
 class NonDyadicCART(RankedModel):
