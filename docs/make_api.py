@@ -12,7 +12,7 @@ from typing import Any
 import jaxcart
 
 SECTIONS = {
-    "Fitting": "fit fit_grid Fit Band",
+    "Fitting": "fit fit_grid Fit answers.result:Result Band",
     "Models": "CurveCART SurfaceCART TableCART NonDyadicCART DyadicCART DyadicMCMC TensorCART "
     "AxisCART",
     "Tree priors": "GaltonWatson ConditionallyUniform Exponential Flat SemiDense SpikeAndSlab",
@@ -24,7 +24,8 @@ SECTIONS = {
     "Studies": "coverage_study load_study Study signals Autoregressive Family families "
     "families:curves families:surfaces families:together",
     "Extending": "Likelihood Posterior PooledCART Leaf LeafPosterior",
-    "What some calls return": "fitting.table_fit:TableFit fitting.jump_fit:JumpFit "
+    "What some calls return": "answers.averages:Interval answers.slope:Slope answers.difference:Difference "
+    "changes.table:Changes fitting.table_fit:TableFit fitting.jump_fit:JumpFit "
     "models.nondyadic.jumps:Jumps models.dyadic.posterior:TreePosterior "
     "models.dyadic.posterior:DyadicPosterior models.dyadic.chain_posterior:ChainPosterior",
 }

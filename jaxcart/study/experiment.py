@@ -1,14 +1,11 @@
 """One setting of a study as a traced computation: simulate, fit, and score."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, UInt
 
 from jaxcart.arrays import AnyArray
@@ -110,56 +107,3 @@ class Experiment(eqx.Module):
             rmse=jnp.sqrt(jnp.mean(error**2)),
             converged=jnp.asarray(posterior.converged),
         )
-
-
-def run_chunk(
-    experiment: Experiment, indices: Int[np.ndarray, " some"], chunk_size: int, batch_size: int
-) -> Scores:
-    """Score up to ``chunk_size`` replicates on all local devices, with one compilation."""
-    devices = tuple(jax.local_devices())
-    stride = len(devices) * batch_size
-    padded = np.resize(indices, (-(-chunk_size // stride), len(devices), batch_size))
-    num_batches = np.asarray(-(-len(indices) // stride))
-    scores = _run(experiment, padded, num_batches, devices)
-    return Scores(
-        *(np.reshape(s, (-1, *s.shape[3:]))[: len(indices)] for s in jax.device_get(scores))
-    )
-
-
-@eqx.filter_jit
-def _run(
-    experiment: Experiment,
-    indices: Int[AnyArray, "batches devices batch"],
-    num_batches: Int[AnyArray, ""],
-    devices: tuple[Any, ...],
-) -> Scores:
-    arrays, rest = eqx.partition(experiment, eqx.is_array)
-    by_device = PartitionSpec(None, "devices")
-
-    @functools.partial(
-        jax.shard_map,
-        mesh=Mesh(np.array(devices), ("devices",)),
-        in_specs=(PartitionSpec(), by_device, PartitionSpec()),
-        out_specs=by_device,
-        check_vma=False,  # replicates exchange nothing, and the models' loops know of no mesh
-    )
-    def on_device(arrays: Any, indices: Array, num_batches: Array) -> Scores:
-        replicate = eqx.combine(arrays, rest).replicate
-
-        @jax.jit
-        def score(batch: Int[Array, " batch"]) -> Scores:
-            if len(batch) == 1:  # vmap would turn the fit's early exits into masked work
-                return jax.tree.map(lambda s: s[None], replicate(batch[0]))
-            return jax.vmap(replicate)(batch)
-
-        def step(i: Array, scores: Scores) -> Scores:
-            return jax.tree.map(
-                lambda all_, new: all_.at[i, 0].set(new), scores, score(indices[i, 0])
-            )
-
-        shapes = score.eval_shape(indices[0, 0])
-        blank = jax.tree.map(lambda s: jnp.zeros((len(indices), 1, *s.shape), s.dtype), shapes)
-        # The count is traced, so a short last chunk costs neither a compilation nor idle work.
-        return jax.lax.fori_loop(0, num_batches, step, blank)
-
-    return on_device(arrays, indices, num_batches)

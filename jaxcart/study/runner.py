@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import functools
-import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,12 +12,10 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from jaxcart.study import batches
 from jaxcart.study import folder as storage
-from jaxcart.study.experiment import Experiment, Scores, run_chunk
+from jaxcart.study.experiment import Experiment, Scores
 from jaxcart.study.result import Chunk
-
-_POINTS_PER_CPU_CHUNK = 2**18
-_POINTS_PER_GPU_BATCH = 2**22
 
 
 def run(
@@ -34,7 +31,7 @@ def run(
     tasks = []
     with _or_threads(executor) as pool:
         for setting, experiment in enumerate(experiments):
-            size = chunk_size or _default_chunk_size(experiment)
+            size = chunk_size or batches.default_chunk_size(experiment, num_replicates)
             # Plain pickle refuses the lambdas that users give as signals and bands.
             job = experiment if executor is None else cloudpickle.dumps(experiment)
             work = functools.partial(_work, job, size)
@@ -79,26 +76,14 @@ def _or_threads(
         yield executor
         return
     on_cpu = jax.default_backend() == "cpu"
-    workers = (os.cpu_count() or 1) // jax.local_device_count() if on_cpu else 2
+    workers = (os.cpu_count() or 1) // jax.local_device_count() if on_cpu else batches.GPU_THREADS
     with concurrent.futures.ThreadPoolExecutor(min(max(workers, 1), 16)) as pool:
         yield pool
 
 
-def _default_chunk_size(experiment: Experiment) -> int:
-    on_cpu = jax.default_backend() == "cpu"
-    points = _POINTS_PER_CPU_CHUNK if on_cpu else 4 * _POINTS_PER_GPU_BATCH
-    return max(points // math.prod(experiment.shape), 1) * jax.local_device_count()
-
-
 def _work(job: Experiment | bytes, chunk_size: int, indices: np.ndarray) -> Scores:
     experiment = _unpickle(job) if isinstance(job, bytes) else job
-    # On a CPU one replicate fills the vector units and fits the cache. A GPU needs thousands.
-    most = (
-        1
-        if jax.default_backend() == "cpu"
-        else _POINTS_PER_GPU_BATCH // math.prod(experiment.shape)
-    )
-    return run_chunk(experiment, indices, chunk_size, max(min(most, chunk_size), 1))
+    return batches.run_chunk(experiment, indices, chunk_size)
 
 
 @functools.lru_cache(maxsize=8)
