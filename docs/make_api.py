@@ -24,7 +24,8 @@ SECTIONS = {
     "Studies": "coverage_study load_study Study signals Autoregressive Family families "
     "families:curves families:surfaces families:together",
     "Extending": "Likelihood Posterior PooledCART Leaf LeafPosterior",
-    "What some calls return": "answers.averages:Interval answers.slope:Slope answers.difference:Difference "
+    "What some calls return": "answers.averages:Interval answers.slope:Slope "
+    "answers.difference:Difference "
     "changes.table:Changes fitting.table_fit:TableFit fitting.jump_fit:JumpFit "
     "models.nondyadic.jumps:Jumps models.dyadic.posterior:TreePosterior "
     "models.dyadic.posterior:DyadicPosterior models.dyadic.chain_posterior:ChainPosterior",

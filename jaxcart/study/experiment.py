@@ -19,6 +19,8 @@ from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.study.laws import Law
 
+KEY_KIND = "threefry2x32"  # the others draw differently on each device, and under vmap
+
 
 class Scores(NamedTuple):
     """The results of replicates. A number that is not finite marks a failure."""
@@ -63,7 +65,8 @@ class Experiment(eqx.Module):
 
     def simulate(self, index: Int[Array, ""]) -> tuple[Array, Layout, Solution]:
         """A truth, and the fit to its data. They depend on the key and the index alone."""
-        key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(self.key_data)), index)
+        key = jax.random.wrap_key_data(jnp.asarray(self.key_data), impl=KEY_KIND)
+        key = jax.random.fold_in(key, index)
         design_key, noise_key, fit_key = jax.random.split(key, 3)
         layout, x, f, scale = self.layout, self.x, self.truth, self.noise_scale
         if self.design is not None:

@@ -4,6 +4,8 @@ import io
 import json
 import os
 import uuid
+import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +44,14 @@ def write_chunk(folder: Path, setting: int, chunk: Chunk) -> None:
 
 
 def read_chunks(folder: Path, setting: int) -> list[Chunk]:
+    """A damaged file counts as missing, so a resumed study runs its replicates again."""
     chunks = []
     for path in sorted(folder.glob(f"chunk-{setting}-*.npz")):
-        with np.load(path) as stored:
-            chunks.append((stored["indices"], Scores(*(stored[name] for name in Scores._fields))))
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
+                chunks.append((stored["indices"], Scores(*(stored[k] for k in Scores._fields))))
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+            warnings.warn(f"{path} is damaged, and was left out. You may delete it.", stacklevel=3)
     return chunks
 
 

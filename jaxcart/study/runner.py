@@ -1,10 +1,10 @@
 """Cuts experiments into chunks, hands them to an executor, and collects what comes back."""
 
-import concurrent.futures
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Generator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import cloudpickle
@@ -23,18 +23,19 @@ def run(
     num_replicates: int,
     chunk_size: int | None,
     folder: Path | None,
-    executor: concurrent.futures.Executor | None,
+    executor: Executor | None,
     progress: bool,
 ) -> list[list[Chunk]]:
     """The chunks of each experiment, from the folder where it has them."""
     done: list[list[Chunk]] = []
     tasks = []
-    with _or_threads(executor) as pool:
+    with contextlib.ExitStack() as stack:
+        pool = executor or stack.enter_context(_threads())
         for setting, experiment in enumerate(experiments):
             size = chunk_size or batches.default_chunk_size(experiment, num_replicates)
             # Plain pickle refuses the lambdas that users give as signals and bands.
             job = experiment if executor is None else cloudpickle.dumps(experiment)
-            work = functools.partial(_work, job, size)
+            work = functools.partial(_work, job, size, jax.enable_x64.value)
             stored = [] if folder is None else storage.read_chunks(folder, setting)
             if stored:
                 indices, scores = stored[0]
@@ -53,37 +54,44 @@ def run(
         futures = {
             pool.submit(work, indices): (setting, indices) for setting, work, indices in tasks
         }
-        try:
-            with tqdm(total=total, initial=initial, unit="fit", disable=not progress) as bar:
-                for future in concurrent.futures.as_completed(futures):
-                    setting, indices = futures[future]
-                    done[setting].append((indices, future.result()))
-                    if folder is not None:
-                        storage.write_chunk(folder, setting, done[setting][-1])
-                    bar.update(len(indices))
-        finally:
-            for future in futures:
-                future.cancel()
+        with tqdm(total=total, initial=initial, unit="fit", disable=not progress) as bar:
+            for future in stack.enter_context(contextlib.closing(_successes(futures))):
+                setting, indices = futures[future]
+                done[setting].append((indices, future.result()))
+                if folder is not None:
+                    storage.write_chunk(folder, setting, done[setting][-1])
+                bar.update(len(indices))
     return done
 
 
-@contextlib.contextmanager
-def _or_threads(
-    executor: concurrent.futures.Executor | None,
-) -> Iterator[concurrent.futures.Executor]:
+def _successes(futures: Collection[Future[Scores]]) -> Generator[Future[Scores], None, None]:
+    """As they finish. After a failure, those that had begun still count, and then it is raised."""
+    left = set(futures)
+    try:
+        for future in as_completed(futures):
+            left.remove(future)
+            if future.exception() is not None:
+                begun = [each for each in left if each.done() or not each.cancel()]
+                yield from (each for each in as_completed(begun) if each.exception() is None)
+                future.result()
+            yield future
+    finally:
+        for future in left:
+            future.cancel()
+
+
+def _threads() -> Executor:
     """One small fit does not fill a CPU, so by default each core runs a chunk of its own."""
-    if executor is not None:
-        yield executor
-        return
     on_cpu = jax.default_backend() == "cpu"
     workers = (os.cpu_count() or 1) // jax.local_device_count() if on_cpu else batches.GPU_THREADS
-    with concurrent.futures.ThreadPoolExecutor(min(max(workers, 1), 16)) as pool:
-        yield pool
+    return ThreadPoolExecutor(min(max(workers, 1), 16))
 
 
-def _work(job: Experiment | bytes, chunk_size: int, indices: np.ndarray) -> Scores:
-    experiment = _unpickle(job) if isinstance(job, bytes) else job
-    return batches.run_chunk(experiment, indices, chunk_size)
+def _work(job: Experiment | bytes, chunk_size: int, x64: bool, indices: np.ndarray) -> Scores:
+    # The precision decides the random numbers, and no other thread or process inherits it.
+    with jax.enable_x64(x64):
+        experiment = _unpickle(job) if isinstance(job, bytes) else job
+        return batches.run_chunk(experiment, indices, chunk_size)
 
 
 @functools.lru_cache(maxsize=8)

@@ -19,7 +19,7 @@ from jaxcart.models.choice import read_model
 from jaxcart.models.curve import LineModel
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.study import laws
-from jaxcart.study.experiment import Experiment, NamedBand
+from jaxcart.study.experiment import KEY_KIND, Experiment, NamedBand
 
 MOST_POINTS = 2**22
 _BUILT_IN_SD = 3.0
@@ -124,7 +124,7 @@ def build_experiment(
         _require_observable(values, likelihood, scales.min())
         f = function if is_random else values
     return Experiment(
-        key_data=np.asarray(jax.random.key_data(rng_key)),
+        key_data=_key_data(rng_key),
         model=model,
         layout=None if is_random else dataclasses.replace(layout, locator=None),
         x=tuple(x) if is_family else (),
@@ -187,3 +187,10 @@ def _truth(truth: Any, sd: float | None, x: list[np.ndarray]) -> Callable[..., A
     require_positive(sd, "signal_sd")
     reference = np.asarray(truth(*x))
     return _Scaled(truth, np.asarray(reference.mean()), np.asarray(sd / (reference.std() or 1)))
+
+
+def _key_data(rng_key: PRNGKeyArray) -> np.ndarray:
+    is_kept = jax.random.key_impl(rng_key) == KEY_KIND
+    return np.asarray(
+        jax.random.key_data(rng_key) if is_kept else jax.random.bits(rng_key, (2,), "uint32")
+    )

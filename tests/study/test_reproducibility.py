@@ -1,10 +1,12 @@
 """How a study is run must not change what it finds."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from pathlib import Path
 
 import jax
@@ -12,7 +14,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal
-from plain_model import study
+from plain_model import Plain, study
 
 import jaxcart as jc
 
@@ -49,6 +51,50 @@ def test_a_dask_cluster():
     ):
         remote = study(chunk_size=40, executor=client.get_executor(), **options)
     assert_same(remote, study(**options))
+
+
+def test_workers_keep_the_callers_precision(x64):
+    def noise(key, shape):
+        drawn = jax.random.normal(key, shape)
+        assert drawn.dtype == np.float64
+        return drawn
+
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert_same(study(noise=noise, executor=pool), study(noise=noise))
+
+
+def test_any_kind_of_key_serves():
+    options = {"n": 16, "model": Plain(), "known_noise": True, "progress": False}
+    for key in (jax.random.key(0, impl="rbg"), jax.random.PRNGKey(0)):
+        first, again = (jc.coverage_study(key, "sine", chunk_size=k, **options) for k in (7, 500))
+        assert_same(first, again)
+        assert abs(first.coverage - 0.95) < 4 * np.sqrt(0.95 * 0.05 / 1000)
+
+
+def test_a_failed_chunk_keeps_those_that_finished(tmp_path):
+    class FirstIsLost(Executor):
+        def submit(self, work, indices):
+            future = Future()
+            if indices[0] == 0:
+                future.set_exception(OSError("a worker was lost"))
+            else:
+                future.set_result(work(indices))
+            return future
+
+    with pytest.raises(OSError, match="a worker was lost"):
+        study(chunk_size=10, folder=tmp_path, executor=FirstIsLost())
+    assert len(jc.load_study(tmp_path).replicates) == 193
+
+
+@pytest.mark.parametrize("kept", [0, 100, -10])
+def test_a_damaged_chunk_is_named_and_run_again(tmp_path, kept):
+    whole = study(chunk_size=50, folder=tmp_path)
+    damaged = tmp_path / "chunk-0-50-50.npz"
+    damaged.write_bytes(damaged.read_bytes()[:kept])
+    with pytest.warns(UserWarning, match=damaged.name):
+        assert len(jc.load_study(tmp_path).replicates) == 153
+    with pytest.warns(UserWarning, match=damaged.name):
+        assert_same(study(chunk_size=50, folder=tmp_path), whole)
 
 
 def test_a_kill_and_a_resume(tmp_path):
