@@ -187,7 +187,7 @@ def odds(rng, count):
     for n in SIZES:
         for name, draw in (*flat_fits(rng, n), *trend_fits(rng, n)):
             fits = [draw() for _ in range(count)]
-            for factor in (0.5, 1, 2, 4):
+            for factor in (1, 2, 4):
                 model.ODDS[:] = factor * present
                 rows += [(name, factor, bool(fit.changes().changes)) for fit in fits]
     model.ODDS[:] = present

@@ -113,7 +113,7 @@ def _for_counts(
 def _quantile(cdf: Callable[[Any], Any], probability: Any, most: PerPoint) -> PerPoint:
     """The least count with that much at or below it, by bisection."""
     low, high = np.full_like(most, -1), most
-    while (high - low > 1).any():
+    for _ in range(int(most.max() + 1).bit_length()):
         middle = np.ceil((low + high) / 2)
         is_enough = cdf(middle) >= probability
         low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)

@@ -23,6 +23,7 @@ from jaxcart.changes.model import (
 )
 
 _MOST_STEPS = 40
+_MOST_CLIMBS = 8
 _ROUGH_STEPS = 4  # with no smooth trend, which need only give a start
 _WIDTHS = 4 ** np.arange(8)
 _HINT = 3.5  # in standard errors
@@ -95,14 +96,20 @@ def search(series: Series, fixed: Edits, among: Hypotheses) -> list[Survey]:
     starts = [empty]
     if len(rough.edits) > len(fixed):
         starts.append(survey(series, rough.edits, among, fixed))
-    ends = []
-    for start in starts:
-        end = _climb(series, start, fixed, _MOST_STEPS)
-        while len(end.hypotheses) < len(among) and end.edits != start.edits:
-            start = survey(series, end.edits, among, fixed)
-            end = _climb(series, start, fixed, _MOST_STEPS)
-        ends.append(end)
+    ends = [_settle(series, start, among, fixed) for start in starts]
     return [max([empty, *ends], key=lambda each: each.log_evidence), empty]
+
+
+def _settle(series: Series, start: Survey, among: Hypotheses, fixed: Edits) -> Survey:
+    """A climb sets hypotheses aside, so its end is weighed under all of them, and climbed again."""
+    for _ in range(_MOST_CLIMBS):
+        end = _climb(series, start, fixed, _MOST_STEPS)
+        if len(end.hypotheses) < len(among):
+            end = survey(series, end.edits, among, fixed)
+        if end.log_evidence <= start.log_evidence:
+            break
+        start = end
+    return start
 
 
 def _hints(
