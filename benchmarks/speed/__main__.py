@@ -30,6 +30,7 @@ RATIOS = [
     ("each", "table_proposals:100000", ["bartz_table_steps:100000"], 1, 2),
     ("each", "shallow_table_proposals:100000", ["bartz_table_steps:100000"], 1, 2),
     ("warm", "image:506", ["scikit_image_cycle_spin:506"], 1, 2),
+    ("warm", "fit_and_changes:2000", ["ruptures_kernel:2000"], 10, 1),
     ("warm", "study:10000", ["stochtree_default:1024"], 40, 1),
     # Ten times the data may cost 13 times as much, and so eight times the data 10.1.
     ("warm", "fit_and_band:1048576", ["fit_and_band:131072"], 10.1, 1),

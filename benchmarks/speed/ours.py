@@ -51,6 +51,26 @@ def predict(n):
     return lambda: fit.band(x=new)
 
 
+def fit_and_changes(n):
+    x, y = data.curve(n)
+    return lambda: jc.fit(x, y).changes()
+
+
+def fit_and_slope(n):
+    x, y = data.curve(n)
+    return lambda: jc.fit(x, y).slope().band()
+
+
+def fits_and_difference(n):
+    x, y = data.curve(2 * n)
+    return lambda: (jc.fit(x[::2], y[::2]) - jc.fit(x[1::2], y[1::2])).band()
+
+
+def fit_and_prediction(n):
+    x, y = data.curve(n)
+    return lambda: jc.fit(x, y).predictive_intervals()
+
+
 def fit_draws(n):
     fit, count = jc.fit(*data.curve(n)), 2**21 // n
     return counted(count, lambda: fit.sample(key(), count))
@@ -286,6 +306,10 @@ CASES = {
     fit_counts: [1000, 100_000],
     fit_binary: [1000, 100_000],
     predict: [1000, 100_000],
+    fit_and_changes: [2000, 100_000],
+    fit_and_slope: [1000, 100_000],
+    fits_and_difference: [1000, 100_000],
+    fit_and_prediction: [1000, 100_000],
     fit_draws: [1024, 16_384],
     plot: [1000, 100_000],
     study: [10_000, 100_000],

@@ -88,6 +88,13 @@ def scikit_image_cycle_spin(side):
     return lambda: cycle_spin(y, denoise_wavelet, max_shifts=3)
 
 
+def ruptures_kernel(n):
+    from ruptures import KernelCPD
+
+    _, y = data.curve(n)
+    return lambda: KernelCPD("linear").fit_predict(y, pen=3 * np.log(n))
+
+
 CASES = {
     stochtree_default: [1024],
     stochtree_steps: [1024, 16_384],
@@ -98,4 +105,5 @@ CASES = {
     bartz_table_steps: [100_000],
     pywavelets_haar: [2**20],
     scikit_image_cycle_spin: [506],
+    ruptures_kernel: [2000, 100_000],
 }
