@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Bool
 from scipy import optimize, special
+lazy from matplotlib.axes import Axes
 
 from jaxcart.answers.result import Points, Shape
 from jaxcart.answers.rows import PerRow, Rows
@@ -15,9 +16,7 @@ from jaxcart.bands.band import Band, Promise
 from jaxcart.checks import require
 from jaxcart.data.columns import read_numbers, read_places
 from jaxcart.likelihoods.likelihood import Likelihood
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from jaxcart.plot.intervals import draw_estimate
 
 _BLOCK = 8  # neighbouring sites, whose rows count alike however unevenly they are spaced
 
@@ -26,7 +25,7 @@ class Interval(Band):
     """For one number that is a weighted sum of f over the rows. ``sd`` is its standard error."""
 
     sd: float = eqx.field(kw_only=True)
-    question: "Averages" = eqx.field(kw_only=True)
+    question: Averages = eqx.field(kw_only=True)
     shares: PerRow = eqx.field(kw_only=True)
 
     def evaluate(self, f: Any) -> float:
@@ -38,10 +37,8 @@ class Interval(Band):
         value = self.evaluate(f) if callable(f) or np.ndim(f) else f
         return super().contains(np.asarray(value))
 
-    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
         """A point with whiskers. Several on one axes, each with a ``label=``, form a column."""
-        from jaxcart.plot.intervals import draw_estimate
-
         edges = float(self.lower), float(self.center), float(self.upper)
         return draw_estimate(edges, self.title, self.question.y_name, ax, **options)
 

@@ -106,7 +106,7 @@ class Difference(Result):
             return self.first._home
         x = np.unique(np.vstack(both), axis=0)
         x = x[np.all([(x >= each.min(0)) & (x <= each.max(0)) for each in both], axis=(0, 2))]
-        return tuple(map(Column.with_values, self.first._home[0], x.T)), (len(x),)
+        return tuple(map(Column.with_values, self.first._home[0], x.T, strict=True)), (len(x),)
 
     def _at(self, points: Points) -> _Apart:
         slidings = [dataclasses.replace(each, x=points[0].values) for each in self._slidings]

@@ -32,7 +32,7 @@ class NewRows(NamedTuple):
     @classmethod
     def read(
         cls, data: Observations, likelihood: Likelihood, points: Points, weights: Any, **sizes: Any
-    ) -> "NewRows":
+    ) -> NewRows:
         is_training, ones = points is data.covariates, np.ones(len(points[0].values))
 
         def given(values: Any, argument: str) -> PerPoint:
@@ -82,11 +82,13 @@ def _quantiles(rows: Rows, level: float) -> Float[np.ndarray, "2"]:
     """Of a new y about the fit, in sds. Student's stand in where the rows are too few."""
     total = rows.total_variance
     # A fit leans toward its own rows, so they stray less than new ones do.
-    scores = (rows.y - rows.fit) / np.sqrt(np.maximum(total - rows.fit_variance, total / 4))
+    variance = np.maximum(total - rows.fit_variance, total / 4)
+    scores = (rows.y - rows.fit) / np.sqrt(variance)
     tails = np.array([1 - level, 1 + level]) / 2
     usual = special.stdtrit(np.clip(rows.freedom, 2, 1e6), tails)
     trust = min(len(scores) * tails[0] / _ENOUGH, 1) ** 2
-    return trust * np.quantile(scores, tails, method="weibull") + (1 - trust) * usual
+    own = np.quantile(scores, tails, method="weibull")
+    return trust * own + (1 - trust) * usual
 
 
 def _for_counts(
@@ -95,12 +97,14 @@ def _for_counts(
     """Whole numbers can hold only some shares. These edges hold the one nearest to ``level``."""
     mean = np.clip(mean, *np.asarray(likelihood.interior(), float))
     dispersion = np.maximum(size * variance / likelihood.variance(mean), 1)  # type: ignore[arg-type]
-    dispersion = np.minimum(dispersion, np.maximum(size * likelihood.support[1], 1))
+    largest = np.maximum(size * likelihood.support[1], 1)
+    dispersion = np.minimum(dispersion, largest)
 
     def cdf(count: Any) -> Any:
         return (count >= 0) * likelihood.count_cdf(np.maximum(count, 0), mean, size, dispersion)
 
-    most = np.ceil(size * (mean + _FARTHEST * np.sqrt(variance)) + _FARTHEST)
+    farthest = mean + _FARTHEST * np.sqrt(variance)
+    most = np.ceil(size * farthest + _FARTHEST)
     # The lower edge cuts off at most three quarters of what is left out, and the upper the rest.
     lower = _quantile(cdf, (1 - level) / 2, most)
     lower += cdf(lower) < np.minimum(0.75 * (1 - level), 1 - level - cdf(lower - 1))

@@ -31,7 +31,7 @@ class Sums(NamedTuple):
     def freedom(self) -> PerSum:
         return np.clip(self.variance**2 / np.maximum(self.doubt, 1e-300), 1, 1e6)
 
-    def minus(self, other: "Sums") -> "Sums":
+    def minus(self, other: Sums) -> Sums:
         """For independent data."""
         root = sparse.hstack([self.root, other.root], format="csr")
         return Sums(self.estimate - other.estimate, root, self.doubt + other.doubt)

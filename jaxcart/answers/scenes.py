@@ -1,15 +1,15 @@
 """Where a band's points lie in the caller's units, and how to draw it among the data."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from jaxcart.bands.band import Band
 from jaxcart.data.columns import Column
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from jaxcart.plot.curves import draw_band
+lazy from jaxcart.plot.surfaces import draw_surface
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,9 +25,7 @@ class _Scene:
 
 
 class CurveScene(_Scene):
-    def draw(self, band: Band, ax: "Axes | None", **options: Any) -> "Axes":
-        from jaxcart.plot.curves import draw_band
-
+    def draw(self, band: Band, ax: Axes | None, **options: Any) -> Axes:
         defaults: dict[str, Any] = {
             "data": self.data and (self.data[0][0].shown, self.data[1]),
             "labels": (self.points[0].name, self.name),
@@ -42,8 +40,6 @@ class SurfaceScene(_Scene):
         return tuple(np.reshape(values, self.shape or -1) for values in super().coordinates)
 
     def draw(self, band: Band, ax: Any, **options: Any) -> Any:
-        from jaxcart.plot.surfaces import draw_surface
-
         if len(self.points) != 2:
             raise ValueError(
                 f"Only a band over two covariates can be drawn, and this has {len(self.points)}. "
@@ -61,9 +57,7 @@ class SurfaceScene(_Scene):
 class RankedRows(_Scene):
     """A table has no axis to draw along, so its rows are drawn in the order of their estimates."""
 
-    def draw(self, band: Band, ax: "Axes | None", **options: Any) -> "Axes":
-        from jaxcart.plot.curves import draw_band
-
+    def draw(self, band: Band, ax: Axes | None, **options: Any) -> Axes:
         rank = np.argsort(np.argsort(np.ravel(band.center), kind="stable"))
         if callable(options.get("truth")):
             options["truth"] = options["truth"](*self.coordinates)

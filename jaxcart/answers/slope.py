@@ -33,7 +33,7 @@ class Slope(Result):
     sums: Sums
 
     @classmethod
-    def of(cls, rows: Rows, home: tuple[Points, Shape], y_name: str | None, window: Any) -> "Slope":
+    def of(cls, rows: Rows, home: tuple[Points, Shape], y_name: str | None, window: Any) -> Slope:
         (x,), sites = rows.x, rows.sites[0]
         if window is None:
             width = np.ptp(sites) * np.clip(_SPANS / max(rows.parameters, 1), *_WINDOWS)

@@ -99,7 +99,7 @@ class Sliding(Posterior):
         center, half = self.mean(), self._read(sds * np.sqrt(self.sums.variance))
         return Band(center - half, center, center + half, level, self.name, Promise.AVERAGES)
 
-    def swings(self, narrower: Sequence["Sliding"]) -> Float[np.ndarray, "2 points"]:
+    def swings(self, narrower: Sequence[Sliding]) -> Float[np.ndarray, "2 points"]:
         """How far it falls and rises within half a window, or the others do by more than an sd."""
         ends = []
         for each, sds in [(self, 0), *((each, 1) for each in narrower)]:

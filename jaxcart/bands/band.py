@@ -2,19 +2,18 @@
 
 import enum
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from jaxcart.arrays import AnyArray
 from jaxcart.data.columns import Column, read_numbers
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+lazy from jaxcart.plot.curves import draw_band
 
 
 class Promise(enum.Enum):
@@ -40,7 +39,7 @@ class Scene(Protocol):
     def coordinates(self) -> tuple[np.ndarray, ...]:
         """One array for each covariate."""
 
-    def draw(self, band: "Band", ax: "Axes | None", **options: Any) -> Any: ...
+    def draw(self, band: Band, ax: Axes | None, **options: Any) -> Any: ...
 
 
 class Band(eqx.Module):
@@ -74,10 +73,8 @@ class Band(eqx.Module):
         values = self._values_of(threshold)
         return (self.lower > values).astype(int) - (self.upper < values).astype(int)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A row for each point, in the band's order: the covariates, lower, center and upper."""
-        import pandas as pd
-
         edges = {name: np.ravel(getattr(self, name)) for name in ("lower", "center", "upper")}
         points, columns = self._points(), {}
         for index, column in enumerate(points):
@@ -85,13 +82,11 @@ class Band(eqx.Module):
             columns[f"x_{name}" if name in edges else name] = column.as_given
         return pd.DataFrame(columns | edges)
 
-    def regions(self, threshold: Any = 0.0) -> "pd.DataFrame":
+    def regions(self, threshold: Any = 0.0) -> pd.DataFrame:
         """A row for each stretch of a curve that is above ``threshold``, or below it.
 
         ``start`` and ``end`` are its first and last points, and ``side`` is "above" or "below".
         """
-        import pandas as pd
-
         if len(points := self._points()) != 1:
             raise ValueError("Only a band along one covariate has stretches. Use compare().")
         order = np.argsort(points[0].values, kind="stable")
@@ -104,7 +99,7 @@ class Band(eqx.Module):
         side = np.where(sides[first] > 0, "above", "below")
         return pd.DataFrame({"start": start, "end": end, "side": side})
 
-    def plot(self, ax: "Axes | None" = None, **options: Any) -> Any:
+    def plot(self, ax: Axes | None = None, **options: Any) -> Any:
         """Draw the band, with the data if it came from ``fit``, and return the axes.
 
         For a curve, ``truth=`` adds a known f, and ``threshold=`` marks where f is above or below.
@@ -112,8 +107,6 @@ class Band(eqx.Module):
         """
         if self.scene is not None:
             return self.scene.draw(self, ax, **options)
-        from jaxcart.plot.curves import draw_band
-
         (x,) = self._coordinates()
         return draw_band(x, self.lower, self.center, self.upper, self.title, ax, **options)
 

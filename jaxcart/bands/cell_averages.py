@@ -1,12 +1,13 @@
 """Intervals for the averages of f over all dyadic cells. They hold for every f and every n."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+lazy from matplotlib.axes import Axes
 
 from jaxcart.bands.band import Promise
 from jaxcart.bands.derived import DerivedBand
@@ -14,9 +15,7 @@ from jaxcart.bands.sources import Wavelets
 from jaxcart.bases.weighted_haar import cell_statistics
 from jaxcart.data.grid import GridData
 from jaxcart.trees import heap
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from jaxcart.plot.curves import draw_band
 
 
 class CellAverages(DerivedBand):
@@ -46,11 +45,9 @@ class CellAverages(DerivedBand):
         return lower, center, upper
 
     def plot(
-        self, ax: "Axes | None" = None, *, tree: Any = None, truth: Any = None, **options: Any
-    ) -> "Axes":
+        self, ax: Axes | None = None, *, tree: Any = None, truth: Any = None, **options: Any
+    ) -> Axes:
         """Draw the intervals on the leaves of ``tree``. ``truth`` adds a known f's averages."""
-        from jaxcart.plot.curves import draw_band
-
         t = np.arange(1, self.num_points + 1) / self.num_points
         truth = None if truth is None else self._pick(self.evaluate(truth), tree)
         options = {"labels": ("t", "average of f over the leaf"), **options}

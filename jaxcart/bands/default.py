@@ -79,7 +79,7 @@ class Doubts(NamedTuple):
     num_groups: Scalar
 
     @classmethod
-    def none(cls, shape: tuple[int, ...]) -> "Doubts":
+    def none(cls, shape: tuple[int, ...]) -> Doubts:
         zeros, endless = jnp.zeros(shape), jnp.array(jnp.inf, float)
         return cls(zeros, zeros, endless, jnp.zeros(()), jnp.zeros((0, *shape)), endless)
 

@@ -5,21 +5,20 @@ exact posterior is first conditioned on enough full levels for 2 sqrt(n) leaves,
 sets no width. ``undersmooth=False`` takes the posterior as it is, as the paper does.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
+lazy from matplotlib.axes import Axes
 
 from jaxcart.bands import draws
 from jaxcart.bands.derived import DerivedBand, values_at_points
 from jaxcart.bands.sources import Wavelets
 from jaxcart.checks import require
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from jaxcart.plot.intervals import draw_interval
 
 Range = tuple[Any, Any]
 
@@ -37,10 +36,8 @@ class FunctionalInterval(DerivedBand):
     def _derive(self, values: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
         return (values * self.b).mean(axis=-1)
 
-    def plot(self, ax: "Axes | None" = None, *, truth: Any = None, **options: Any) -> "Axes":
+    def plot(self, ax: Axes | None = None, *, truth: Any = None, **options: Any) -> Axes:
         """Draw a histogram of the draws with the interval. ``truth`` adds a known f's value."""
-        from jaxcart.plot.intervals import draw_interval
-
         value = None if truth is None else float(self.evaluate(truth))
         edges = float(self.lower), float(self.upper)
         return draw_interval(np.asarray(self.samples), edges, self.title, value, ax, **options)
@@ -62,7 +59,7 @@ class PrimitiveBand(DerivedBand):
     def _derive(self, values: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
         return primitive(values)
 
-    def plot(self, ax: "Axes | None" = None, *, truth: Any = None, **options: Any) -> "Axes":
+    def plot(self, ax: Axes | None = None, *, truth: Any = None, **options: Any) -> Axes:
         """Draw the band. ``truth`` is a known f, and adds its primitive."""
         truth = None if truth is None else self.evaluate(truth)
         return super().plot(ax, truth=truth, **{"labels": ("t", "F(t)"), **options})

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
+lazy from matplotlib.axes import Axes
 
 from jaxcart.arrays import AnyArray
 from jaxcart.bands import draws
@@ -17,9 +18,6 @@ from jaxcart.bands.sources import Wavelets
 from jaxcart.bands.sup_norm import adaptive_band
 from jaxcart.checks import require
 from jaxcart.trees import heap
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Center = Literal["data", "median_tree"]
 
@@ -78,7 +76,7 @@ class MultiscaleSet(eqx.Module):
         )
         return Band(lower, mean, upper, self.level, f"{self.name} envelope", Promise.POSTERIOR_MASS)
 
-    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw the envelope. ``options`` are those of ``Band.plot``."""
         return self.envelope().plot(ax, **options)
 

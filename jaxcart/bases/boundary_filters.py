@@ -60,8 +60,8 @@ def _left_by_interior(taps: np.ndarray, order: int) -> np.ndarray:
     rows = np.zeros((order, 2, 2 * width))
     for k in range(order):
         rows[k, :, order + 1 + 2 * k :][:, : 2 * order] = taps
-    rows = rows.reshape(2 * order, -1)[:, :width]
-    return np.linalg.eigh(rows.T @ rows)[1][:, : 2 * order].T
+    near = rows.reshape(2 * order, -1)[:, :width]
+    return np.linalg.eigh(near.T @ near)[1][:, : 2 * order].T
 
 
 def _stagger(rows: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ class UnbalancedHaar(eqx.Module):
         n: int,
         depth: int | None = None,
         balance: WeakBalance = _PAPER,
-    ) -> "UnbalancedHaar":
+    ) -> UnbalancedHaar:
         """Quantile splits (41): each cell breaks at its median under a distribution on [0, 1].
 
         The median is rounded to the places that ``balance`` gives its level. The result is weakly

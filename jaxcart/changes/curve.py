@@ -46,12 +46,12 @@ class Curve(NamedTuple):
     likelihood: Likelihood | None = None
 
     @classmethod
-    def plain(cls, x: PerSite, y: PerSite, variance: PerSite) -> "Curve":
+    def plain(cls, x: PerSite, y: PerSite, variance: PerSite) -> Curve:
         """One row at each site, under independent noise of known variance."""
         zeros = np.zeros_like(y)
         return cls(x, y, y, variance, 1 / variance, zeros + 1, zeros, zeros)
 
-    def merged(self, starts: Starts) -> "Curve":
+    def merged(self, starts: Starts) -> Curve:
         def total(values: PerSite) -> PerSite:
             return np.add.reduceat(values, starts)
 

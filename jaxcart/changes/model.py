@@ -52,7 +52,7 @@ class Gains(NamedTuple):
     squares: Float[np.ndarray, "*places lanes"]  # the drop in them
 
     @classmethod
-    def of(cls, score: np.ndarray, information: np.ndarray, variances: np.ndarray) -> "Gains":
+    def of(cls, score: np.ndarray, information: np.ndarray, variances: np.ndarray) -> Gains:
         """Negative variances take away a change that is there."""
         (level, slope), (jump, bend) = score, variances
         first, last = 1 + jump * information[0], 1 + bend * information[2]
@@ -87,7 +87,7 @@ class Series:
     trend: float = 0.5
 
     @classmethod
-    def of(cls, x: PerSite, y: PerSite, variance: PerSite, cells: Starts, **rest: Any) -> "Series":
+    def of(cls, x: PerSite, y: PerSite, variance: PerSite, cells: Starts, **rest: Any) -> Series:
         units = float(np.ptp(x)), float(np.std(y)) or 1.0
         weights = 1 / np.maximum(variance / units[1] ** 2, _LEAST_VARIANCE)
         total, sites = np.add.reduceat(weights, cells), np.diff(cells, append=len(x))

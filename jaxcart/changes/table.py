@@ -1,17 +1,16 @@
 """A list of changes, as a data frame and as a plot."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from jaxcart.checks import require
 from jaxcart.data.columns import Column
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+lazy from jaxcart.plot.changes import draw_changes
 
 
 class Change(NamedTuple):
@@ -47,15 +46,13 @@ class Changes:
         """The distinct values of the covariate, in order."""
         return self.sites.shown
 
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """A row for each change.
 
         ``after`` is the last x before it, within ``earliest`` and ``latest``. ``kind`` says what
         changes: the "level" of f, its "slope", or the noise's "scale", which is its sd. ``change``
         is the new value less the old, within ``lower`` and ``upper``.
         """
-        import pandas as pd
-
         table = pd.DataFrame(list(self.changes), columns=list(Change._fields))
         places = {
             name: self.sites.with_values(self.sites.values[table[name].to_numpy(int)]).as_given
@@ -63,10 +60,8 @@ class Changes:
         }
         return table.assign(**places).astype(dict.fromkeys(Change._fields[4:], float))
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the data, the fit's mean, and each change with the stretch in which it lies."""
-        from jaxcart.plot.changes import draw_changes
-
         spans = [change[:4] for change in self.changes]
         return draw_changes(self.x, self.y, self.mean, spans, (self.sites.name, self.y_name), ax)
 
@@ -84,7 +79,7 @@ class Changes:
         )
         return f"{heading}\n{rows}"
 
-    def jumps(self, size: float | None = None) -> "Changes":
+    def jumps(self, size: float | None = None) -> Changes:
         """The changes of level alone, and only those of more than ``size`` if it is given."""
         if size is not None:
             require_size(size)

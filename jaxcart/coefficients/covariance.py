@@ -55,7 +55,7 @@ class CovariancePrior(CoefficientPrior):
         nodes = pinball.first_nodes(tree, size)
         return jnp.asarray(self.matrix)[nodes[:, None], nodes]
 
-    def condition(self, data: GridData, basis: Basis, depth: int) -> "DenseCoefficients":
+    def condition(self, data: GridData, basis: Basis, depth: int) -> DenseCoefficients:
         if data.weights is not None:
             raise ValueError("CovariancePrior needs equal weights and a power of two points.")
         if self.matrix is not None and len(self.matrix) < 2**depth:

@@ -30,7 +30,7 @@ class LeafHeights(Factorised):
     cell_size: int = eqx.field(static=True)  # grid points in each of the finest leaves
 
     @classmethod
-    def from_data(cls, data: GridData, prior_variance: Float[Array, " depth+1"]) -> "LeafHeights":
+    def from_data(cls, data: GridData, prior_variance: Float[Array, " depth+1"]) -> LeafHeights:
         """Heights are N(0, prior_variance[l]) at the levels l = 0, ..., depth."""
         size = 2 ** (len(prior_variance) - 1)
         precision, mean, contrasts = cell_statistics(data.y, data.precision)

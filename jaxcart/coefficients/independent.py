@@ -67,7 +67,7 @@ class IndependentCoefficients(Factorised):
     @classmethod
     def from_data(
         cls, slab_type: type[Slab], scale: Any, data: GridData, basis: Basis, depth: int
-    ) -> "IndependentCoefficients":
+    ) -> IndependentCoefficients:
         if data.weights is not None:
             raise ValueError(
                 "This prior is exact only with equal weights and a power of two points. Otherwise "

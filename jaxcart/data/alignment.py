@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+lazy import pandas as pd
 
 from jaxcart.data.containers import named_columns
 
@@ -51,8 +52,6 @@ def _index(values: Any) -> Any:
 def _first_conflict(first: Sequence[Hashable], second: Sequence[Hashable]) -> int | None:
     if len(first) != len(second):
         return None  # the readers say so, in terms of shapes
-    import pandas as pd
-
     a, b = (pd.Index(labels).to_flat_index() for labels in (first, second))
     default = pd.RangeIndex(len(a))
     if any(p.equals(default) and q.is_monotonic_increasing for p, q in ((a, b), (b, a))):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
+lazy import pandas as pd
 
 from jaxcart.checks import require
 from jaxcart.data.alignment import require_aligned
@@ -45,8 +46,6 @@ class Column:
         if self.kind == "dates":
             return _EPOCH + np.round(self.values * 1e6).astype("timedelta64[us]")
         if self.kind == "ordered":
-            import pandas as pd
-
             texts = [str(label) for label in self.labels]
             return pd.Categorical.from_codes(self.values.astype(int), texts, ordered=True)
         return self.values
@@ -54,8 +53,6 @@ class Column:
     @property
     def as_given(self) -> Any:
         """The values as a data frame should hold them: labels, or times in the caller's zone."""
-        import pandas as pd
-
         if known := self.categories or self.labels:
             return pd.Categorical.from_codes(self.values.astype(int), known, bool(self.labels))
         if self.kind == "durations":
@@ -69,7 +66,7 @@ class Column:
         """The step of x that a slope or an integral refers to: a day, if x holds times."""
         return _DAY if self.kind in ("dates", "durations") else 1.0
 
-    def with_values(self, values: Float[np.ndarray, "*points"]) -> "Column":
+    def with_values(self, values: Float[np.ndarray, "*points"]) -> Column:
         return dataclasses.replace(self, values=values)
 
 
@@ -86,8 +83,6 @@ def read_length(length: Any, along: Column, argument: str) -> float:
 def read_places(places: Any, along: Column, argument: str) -> Float[np.ndarray, " places"]:
     """Values of a covariate, on its scale. A date may be text, which is in the data's own zone."""
     if along.kind == "dates" and np.asarray(places).dtype.kind == "U":
-        import pandas as pd
-
         places = pd.to_datetime(np.ravel(places), format="mixed")
         places = places if places.tz else places.tz_localize(along.time_zone)
     return _like(unwrap(places, argument), along, argument).values.ravel()
@@ -159,8 +154,7 @@ def factorize(
     """The distinct labels in sorted order, and the index of each row among them."""
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
-    import pandas as pd  # it sorts only the distinct objects, and can sort numbers among text
-
+    # pandas sorts only the distinct objects, and can sort numbers among text.
     return pd.factorize(labels, sort=True)[::-1]
 
 
@@ -279,8 +273,6 @@ def _measured(entries: Entries, argument: str, advice: str = "") -> Column:
 
 def _parsed(objects: Shaped[np.ndarray, " present"]) -> Shaped[np.ndarray, " present"]:
     """Objects or text as NumPy's own times or numbers, with NaN for what is neither."""
-    import pandas as pd
-
     series = pd.Series(objects, dtype=object)
     match pd.api.types.infer_dtype(series):
         case "period":

@@ -11,6 +11,7 @@ import jax
 import narwhals as nw
 import numpy as np
 from jaxtyping import Bool, Shaped
+lazy import pandas as pd
 
 NamedColumns = list[tuple[Hashable, Any]]
 
@@ -36,16 +37,14 @@ class Entries:
     @property
     def objects(self) -> Shaped[np.ndarray, "*rows"]:
         """The entries as Python objects, with None for a missing one."""
-        import pandas as pd  # NumPy would turn times in nanoseconds into integers
-
-        present = pd.Series(self.present)
+        present = pd.Series(self.present)  # NumPy would turn times in nanoseconds into integers
         objects = np.full(self.array.shape, None)
         objects[~self.missing] = (
             present.dt.tz_localize("UTC") if self.time_zone else present
         ).to_numpy(object)
         return objects
 
-    def columns(self, count: int) -> list["Entries"]:
+    def columns(self, count: int) -> list[Entries]:
         """Split the entries, taken row by row, into this many columns."""
         pairs = zip(self.array.reshape(-1, count).T, self.missing.reshape(-1, count).T, strict=True)
         return [dataclasses.replace(self, array=array, missing=gaps) for array, gaps in pairs]
@@ -116,8 +115,6 @@ def _from_array(values: Any, argument: str) -> Entries:
         elif array.dtype.kind in "US":  # NumPy has spelled out any number or NaN among the text
             array = np.asarray(values, dtype=object)
     if array.dtype == object:
-        import pandas as pd
-
         if array.ndim == 0 and not pd.api.types.is_scalar(array.item()):
             raise TypeError(f"{argument} is a {type(values).__name__}. Give a list or an array.")
         missing = pd.isna(array)

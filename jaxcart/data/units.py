@@ -20,7 +20,7 @@ class Units(NamedTuple):
     scale: Any = 1.0
 
     @classmethod
-    def of(cls, y: PerRow, weights: PerRow, least_scale: Any = 0.0) -> "Units":
+    def of(cls, y: PerRow, weights: PerRow, least_scale: Any = 0.0) -> Units:
         """Units in which y has weighted mean 0, and sd 1 unless ``least_scale`` is larger."""
         xp, shares = y.__array_namespace__(), capped(weights)
         # Measured from one of its own values, a constant y has a mean of exactly itself.

@@ -21,7 +21,7 @@ class Binning:
     num_categories: tuple[int, ...]  # 0 for an ordered variable
 
     @classmethod
-    def of(cls, columns: Sequence[Column]) -> "Binning":
+    def of(cls, columns: Sequence[Column]) -> Binning:
         """Cuts evenly spaced in the rank of each column's distinct values.
 
         A column with few values has several cuts in each gap, so predictions in a gap average over

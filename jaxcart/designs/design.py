@@ -89,7 +89,7 @@ class Design(eqx.Module):
         is_tied, tied_guess = others > 1e-3 * total, y + ratio((means - y) * total, others)
         return jnp.where(is_tied, tied_guess, guess), jnp.where(is_tied, ratio(1, others), variance)
 
-    def arranged(self, level: PerRow, weights: PerRow) -> "Design":
+    def arranged(self, level: PerRow, weights: PerRow) -> Design:
         """The design in which to look for neighbours, given an estimate of f."""
         return self
 

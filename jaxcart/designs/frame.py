@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
+lazy from scipy.spatial import KDTree
 
 from jaxcart.designs.design import NUM_NEIGHBOURS
 from jaxcart.designs.points import Points
@@ -24,12 +25,12 @@ class Frame:
     edges: tuple[np.ndarray, ...]
 
     @classmethod
-    def of_pixels(cls, shape: tuple[int, ...], max_depth: int | None) -> "Frame":
+    def of_pixels(cls, shape: tuple[int, ...], max_depth: int | None) -> Frame:
         starts = (np.arange(0, size, pixels_per_bin(size, max_depth)) for size in shape)
         return cls(tuple(np.append(s, size) - 0.5 for s, size in zip(starts, shape, strict=True)))
 
     @classmethod
-    def of_points(cls, x: Coordinates, max_depth: int | None) -> "Frame":
+    def of_points(cls, x: Coordinates, max_depth: int | None) -> Frame:
         """Bins hold equal numbers of an axis's distinct values, and most points get their own."""
         points = np.unique(x, axis=1)
         (ndim, num_points), distinct = points.shape, [np.unique(along) for along in points]
@@ -74,8 +75,6 @@ class Frame:
 
     def nearest(self, x: Coordinates) -> Int[np.ndarray, "neighbours points"]:
         """The points nearest to each, itself among them. One that has too few repeats itself."""
-        from scipy.spatial import KDTree
-
         # Bins, not units of x, so that one far point does not squash an axis.
         pairs = zip(x, self.edges, strict=True)
         points = np.stack([np.interp(v, e, np.linspace(0, 1, len(e))) for v, e in pairs], axis=1)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+lazy from scipy.spatial import KDTree
 
 from jaxcart.data.columns import Column
 from jaxcart.data.units import Units
@@ -150,8 +151,6 @@ class MeshLocator(Locator):
     @functools.cached_property
     def _search_tree(self) -> tuple[Any, float]:
         """That of the observed points, and the distance at which most have a neighbour."""
-        from scipy.spatial import KDTree
-
         seen = np.nonzero(self.seen) if self.seen.dtype == bool else np.unique(self.seen, axis=1)
         tree = KDTree(np.stack(self.frame.scaled(list(seen)), axis=1))
         distances = tree.query(tree.data[:: 1 + tree.n // 10_000], k=2)[0][:, 1]

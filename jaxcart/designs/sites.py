@@ -20,7 +20,7 @@ class Sites(eqx.Module):
     position: Float[AnyArray, " capacity"]  # of the point in its interval, from -1 to 1
 
     @classmethod
-    def at(cls, x: Float[AnyArray, " sites"], capacity: int) -> "Sites":
+    def at(cls, x: Float[AnyArray, " sites"], capacity: int) -> Sites:
         """The sites at sorted x: on the host in float64 for a NumPy array, traced for JAX's."""
         xp = x.__array_namespace__()
         gaps = xp.diff(x) / (x[-1] - x[0]) if len(x) > 1 else xp.ones(1)

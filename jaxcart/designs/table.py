@@ -50,7 +50,7 @@ class Table(Design):
         is_flat = level[0] == level[self.num_rows - 1]
         return jnp.where(is_flat, jnp.nan, super().neighbours(values, weights))
 
-    def arranged(self, level: PerRow, weights: PerRow) -> "Table":
+    def arranged(self, level: PerRow, weights: PerRow) -> Table:
         # Rows of equal level are shuffled, or a table sorted by y would seem to have no noise.
         shuffle = jnp.arange(len(level), dtype=jnp.uint32) * jnp.uint32(2654435761)
         order = jnp.lexsort((shuffle, jnp.where(weights > 0, level, jnp.inf)))

@@ -30,12 +30,12 @@ class Bound:
     shape: tuple[int, ...]
 
     @classmethod
-    def on_grid(cls, model: Model, shape: tuple[int, ...]) -> "Bound":
+    def on_grid(cls, model: Model, shape: tuple[int, ...]) -> Bound:
         columns = [Column(index.ravel()) for index in np.indices(shape, float)]
         return cls(model, model.layout(columns, np.ones(shape, bool).ravel(), shape), shape)
 
     @classmethod
-    def at(cls, model: Model, x: Float[ArrayLike, "n d"]) -> "Bound":
+    def at(cls, model: Model, x: Float[ArrayLike, "n d"]) -> Bound:
         columns = read_covariates(x)
         shape = columns[0].values.shape
         return cls(model, model.layout(columns, np.ones(shape, bool), None), shape)

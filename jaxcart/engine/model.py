@@ -51,7 +51,7 @@ class Model(eqx.Module):
         """
 
     @property
-    def pilot(self) -> "Model":
+    def pilot(self) -> Model:
         """The model with which the noise is learnt. It takes the same designs."""
         return self
 
@@ -66,7 +66,7 @@ class Model(eqx.Module):
         settings = (field for field in dataclasses.fields(self) if field.init)
         return Promise.MEASURED if all(map(is_default, settings)) else Promise.UNMEASURED
 
-    def limited(self, max_depth: int | None) -> "Model":
+    def limited(self, max_depth: int | None) -> Model:
         if max_depth is None:
             return self
         if not (isinstance(max_depth, int | np.integer) and max_depth >= 0):

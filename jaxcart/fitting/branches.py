@@ -2,17 +2,15 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+lazy from matplotlib.axes import Axes
 
 from jaxcart.data.columns import Column
 from jaxcart.trees import heap
 from jaxcart.trees.rules import VARIABLE
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from jaxcart.plot.branches import Box, draw_branches
 
 MOST_LABELS_LISTED = 4
 
@@ -31,16 +29,14 @@ class Branch:
     value: float
     num_rows: int
     question: str | None = None
-    children: tuple["Branch", ...] = ()
+    children: tuple[Branch, ...] = ()
 
     @property
     def num_leaves(self) -> int:
         return sum(child.num_leaves for child in self.children) or 1
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the tree from left to right, with its leaves coloured by their values."""
-        from jaxcart.plot.branches import Box, draw_branches
-
         boxes: list[Box] = []
         digits = self._digits()
 

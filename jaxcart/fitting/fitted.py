@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,12 +23,13 @@ from jaxcart.engine.solve import Solution
 from jaxcart.fitting.noise_summary import describe_noise
 from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.posteriors.view import View
-
-# SciPy is slow to import, so the answers that need it are imported when they are asked for.
-if TYPE_CHECKING:
-    from jaxcart.answers.difference import Difference
-    from jaxcart.answers.rows import Rows
-    from jaxcart.answers.slope import Slope
+lazy from jaxcart.answers import prediction
+lazy from jaxcart.answers.averages import Averages
+lazy from jaxcart.answers.difference import Difference
+lazy from jaxcart.answers.rows import Rows
+lazy from jaxcart.answers.slope import Slope
+lazy from jaxcart.changes.detect import find_changes, size_jumps
+lazy from jaxcart.fitting import readout
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -93,26 +94,20 @@ class Fit(Result):
         """
         if method not in ("average", "contrast", "functional"):
             return super().band(level, method=method, x=x, **options)
-        from jaxcart.answers.averages import Averages
-
         require_level(level)
         averages = Averages(self._rows, self._home, self.likelihood, self.data.rate_name)
         options |= {} if x is None else {"x": x}
         return catalogue.call(getattr(Averages, method), method, averages, level, **options)
 
-    def slope(self, window: Any = None) -> "Slope":
+    def slope(self, window: Any = None) -> Slope:
         """How fast a curve rises, over a ``window`` of x whose default suits the data.
 
         If x holds times, the window is a duration or a number of days.
         """
-        from jaxcart.answers.slope import Slope
-
         self._require_curve("slope()")
         return Slope.of(self._rows, self._home, self.data.rate_name, window)
 
-    def __sub__(self, other: "Fit") -> "Difference":
-        from jaxcart.answers.difference import Difference
-
+    def __sub__(self, other: Fit) -> Difference:
         if not isinstance(other, Fit):
             return NotImplemented
         return Difference(self, other, (self._rows, other._rows), self.data.rate_name)
@@ -122,8 +117,6 @@ class Fit(Result):
 
         ``level`` is that of the intervals for each change's place and size.
         """
-        from jaxcart.changes.detect import find_changes
-
         require_level(level)
         curve = self._curve("changes()")
         return self._listed(curve, *find_changes(curve, level), "probable change{}")
@@ -133,8 +126,6 @@ class Fit(Result):
 
         ``at`` names one or more known cutoffs instead, and gets a row for each, however small.
         """
-        from jaxcart.changes.detect import size_jumps
-
         if at is None:
             return self.changes(level).jumps(size)
         if size is not None:
@@ -158,8 +149,6 @@ class Fit(Result):
         At the training rows, each has its own weight, exposure or trials. At new points they are 1
         unless they are given. For counts, the edges are counts.
         """
-        from jaxcart.answers import prediction
-
         require_level(level)
         points, shape = self._read(x)
         data, view = self.data, self._at(points)
@@ -174,9 +163,7 @@ class Fit(Result):
         return dataclasses.replace(self._shaped(band, points, shape), scene=scene)
 
     @functools.cached_property
-    def _rows(self) -> "Rows":
-        from jaxcart.fitting import readout
-
+    def _rows(self) -> Rows:
         if self.solution.noise is None:
             return readout.given_rows(self.data, self.mean().ravel(), self.sd().ravel())
         return readout.read_rows(self.data, self.layout, self.solution, self.given_correlation)
@@ -189,11 +176,9 @@ class Fit(Result):
             raise ValueError(f"{question} needs data at two or more values of x.")
 
     def _curve(self, question: str) -> Curve:
-        from jaxcart.fitting.readout import read_curve
-
         self._require_curve(question)
         is_given = self.data.noise_scale is not None
-        return read_curve(
+        return readout.read_curve(
             self._rows, self.solution, self.likelihood, is_given, self.given_correlation
         )
 

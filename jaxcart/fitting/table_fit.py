@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float
+lazy import pandas as pd
 
 from jaxcart.answers.result import Points
 from jaxcart.answers.scenes import RankedRows
@@ -19,9 +20,6 @@ from jaxcart.kernels.rule_target import height_posterior
 from jaxcart.models.table.posterior import NUM_CHECKED
 from jaxcart.trees import heap
 from jaxcart.trees.rules import VARIABLE
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 BLOCK = NUM_CHECKED  # how many points are diagnosed at a time
 
@@ -43,15 +41,13 @@ class TableFit(Fit):
         """How many independent draws of f at each point the chains are worth, all together."""
         return self._diagnose(effective_sample_size, x)
 
-    def variable_use(self) -> "pd.DataFrame":
+    def variable_use(self) -> pd.DataFrame:
         """How the trees use each variable, most important first.
 
         ``share`` is its part of the sum of squares that the splits explain, ``probability`` is how
         often a tree splits on it at all, and ``splits`` is its mean number of splits in a tree.
         Only splits with data on both sides count. The prior alone puts a few on every variable.
         """
-        import pandas as pd
-
         use = pd.DataFrame(self._use, index=[column.name for column in self._named_columns])
         return use.sort_values("share", ascending=False, kind="stable")
 

@@ -61,7 +61,7 @@ class PlanePosterior(NamedTuple):
             planes = planes.moved(axis, center - pivot)
         return planes
 
-    def sample(self, rng_key: PRNGKeyArray) -> "PlanePosterior":
+    def sample(self, rng_key: PRNGKeyArray) -> PlanePosterior:
         """One draw in each cell, as a posterior with no spread."""
         ndim = len(self.pivot)
         noise = jax.random.normal(rng_key, (ndim + 2, *self.height.shape), self.height.dtype)

@@ -35,7 +35,7 @@ class Triangle(NamedTuple):
     rows: tuple[Row, ...]  # row j starts on the diagonal, and ends with its entry for y
     residual: PerCell  # the sum of squares that the highest degree leaves
 
-    def within(self, center: PerCell, half_width: PerCell) -> "Triangle":
+    def within(self, center: PerCell, half_width: PerCell) -> Triangle:
         """The same data in the coordinate of a parent, of which they fill the given part."""
 
         def column(row: Row, first: int, power: int) -> PerCell:
@@ -51,7 +51,7 @@ class Triangle(NamedTuple):
         )
         return Triangle(rows, self.residual)
 
-    def join(self, other: "Triangle") -> "Triangle":
+    def join(self, other: Triangle) -> Triangle:
         """The factor of both sets of rows, by one Householder reflection for each column."""
         rows: list[Row] = []
         rest: list[Row] = []
@@ -127,7 +127,9 @@ class PolynomialPosterior(LeafPosterior):
         return tuple(chance * free for chance in self.degree_probabilities)
 
     def _combine(self, multiples: list[PerCell]) -> Polynomial:
-        return functools.reduce(polynomials.add, map(polynomials.scale, self.basis, multiples))
+        return functools.reduce(
+            polynomials.add, map(polynomials.scale, self.basis, multiples, strict=True)
+        )
 
 
 class PolynomialLeaf(Leaf):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
+lazy from scipy import special
 
 from jaxcart.checks import require
 from jaxcart.data.working import Response
@@ -40,8 +41,6 @@ class Poisson(Likelihood):
 
     def count_cdf(self, count: Any, mean: Any, size: Any, dispersion: Any) -> Any:
         """Negative binomial."""
-        from scipy import special
-
         excess = np.maximum(dispersion - 1, 1e-6)
         return special.betaincc(count + 1, size * mean / excess, excess / (1 + excess))
 
@@ -77,8 +76,6 @@ class Binomial(Likelihood):
 
     def count_cdf(self, count: Any, mean: Any, size: Any, dispersion: Any) -> Any:
         """Binomial, in trials that come ``dispersion`` at a time."""
-        from scipy import special
-
         sides = ((side + 0.5) / dispersion + 0.5 for side in (count, abs(size - count - 1)))
         return np.where(count < size, special.betaincc(*sides, mean), 1.0)
 

@@ -38,7 +38,7 @@ class Surroundings(NamedTuple):
     is_lone: Bool[Array, " rows"]
 
     @classmethod
-    def of(cls, design: Design, y: PerRow, response: Response) -> "Surroundings":
+    def of(cls, design: Design, y: PerRow, response: Response) -> Surroundings:
         weights = response.weights
         is_lone = design.at_rows(design.totals(jnp.asarray(response.copies))) <= _MOST_LONE_ROWS
         signed = jnp.where(weights > 0, jnp.stack([y, -y]), -jnp.inf)

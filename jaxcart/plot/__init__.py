@@ -1,1 +1,1 @@
-"""Draws plain arrays. Import these modules inside ``plot`` methods: they load matplotlib."""
+"""Draws plain arrays. Import these modules with ``lazy``: they load matplotlib."""

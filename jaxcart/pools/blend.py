@@ -45,7 +45,7 @@ class Blend(Posterior):
     @classmethod
     def of_curve(
         cls, trees: PooledPosterior, data: WorkingData, scale: Any, promise: Promise | None
-    ) -> "Blend":
+    ) -> Blend:
         """``data`` are at the sites, and ``scale`` is the prior sd of f."""
         (mean, variance, log_evidence, _), precision = trees.moments, data.precision
         leverage = jnp.minimum(variance * precision, 1)
@@ -62,7 +62,7 @@ class Blend(Posterior):
         mean: PerSite,
         variance: PerSite,
         promise: Promise | None,
-    ) -> "Blend":
+    ) -> Blend:
         """The trees' residuals, mean and variance are at the sites."""
         leverage = jnp.minimum(variance * residuals.precision, 1)
         texture = _unless_correlated(Texture.fit(*residuals[:2], leverage), residuals)
@@ -81,7 +81,7 @@ class Blend(Posterior):
         leverage: PerSite,
         points: Points | None,
         promise: Promise | None,
-    ) -> "Blend":
+    ) -> Blend:
         effects = SiteEffects.fit(*residuals[:2], leverage, residuals.num_observations)
         rivals = rough, _unless_correlated(effects, residuals)
         noise = ratio(residuals.num_observations, residuals.inflation * residuals.precision.sum())
@@ -99,7 +99,7 @@ class Blend(Posterior):
             promise,
         )
 
-    def at(self, points: Points) -> "Blend":
+    def at(self, points: Points) -> Blend:
         """A surface's posterior at other points."""
         return dataclasses.replace(self, trees=self.trees.at(points), points=points)
 

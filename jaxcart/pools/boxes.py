@@ -36,7 +36,7 @@ class BoxTrees(eqx.Module):
 
     def condition(
         self, points: Points, y: Float[Array, " points"], precision: Float[Array, " points"]
-    ) -> "BoxPosterior":
+    ) -> BoxPosterior:
         values = y[None]
         if self.leaf.reads_coordinates:
             values = jnp.concatenate([points.coordinates, values])
@@ -82,7 +82,7 @@ class BoxPosterior(Posterior):
         """log p(y), with every constant. For several grids, its mean over them."""
         return self.log_kernel + self.log_constant
 
-    def at(self, points: Points) -> "BoxPosterior":
+    def at(self, points: Points) -> BoxPosterior:
         """The same posterior at other points of the same lattice."""
         return dataclasses.replace(self, points=points)
 

@@ -58,7 +58,7 @@ class _Mixture(NamedTuple):
     mean: Polynomial
     scatter: Polynomial  # mass times variance
 
-    def join(self, other: "_Mixture") -> "_Mixture":
+    def join(self, other: _Mixture) -> _Mixture:
         mass = self.mass + other.mass
         inverse = 1 / jnp.maximum(mass, 1e-30)
         own, theirs = self.mass * inverse, other.mass * inverse
@@ -71,7 +71,7 @@ class _Mixture(NamedTuple):
             mass, mean, polynomials.add(polynomials.add(self.scatter, other.scatter), between)
         )
 
-    def restrict(self, center: PerCell, half_width: PerCell) -> "_Mixture":
+    def restrict(self, center: PerCell, half_width: PerCell) -> _Mixture:
         mean, scatter = (polynomials.restrict(p, center, half_width) for p in self[1:])
         return _Mixture(self.mass, mean, scatter)
 
@@ -237,7 +237,7 @@ class PooledPosterior(Posterior):
     moments: Moments
 
     @classmethod
-    def of(cls, trees: PooledTrees) -> "PooledPosterior":
+    def of(cls, trees: PooledTrees) -> PooledPosterior:
         return cls(trees, trees.moments())
 
     def mean(self) -> Float[Array, " sites"]:

@@ -39,13 +39,13 @@ class _Stretch(NamedTuple):
     information: Batch
 
     @classmethod
-    def of_site(cls, step: Batch, y: Batch, precision: Batch) -> "_Stretch":
+    def of_site(cls, step: Batch, y: Batch, precision: Batch) -> _Stretch:
         gain = 1 / (1 + step * precision)
         return cls(
             gain, step * precision * gain * y, step * gain, gain * precision * y, gain * precision
         )
 
-    def then(self, other: "_Stretch") -> "_Stretch":
+    def then(self, other: _Stretch) -> _Stretch:
         shrink = 1 / (1 + self.variance * other.information)
         return _Stretch(
             other.gain * shrink * self.gain,
@@ -101,7 +101,7 @@ class RandomWalk(Rival):
         trees_mean: PerSite,
         trees_parameters: Scalar,
         trees_log_evidence: Scalar,
-    ) -> "RandomWalk":
+    ) -> RandomWalk:
         """f starts as N(0, ``scale``²). Like the trees', the evidence omits a constant a site."""
         # It is as rough beside the noise in one place as in another.
         gaps = sites.gaps.at[0].set(0) / precision_around(precision)

@@ -18,7 +18,7 @@ class SiteEffects(Rival):
     @classmethod
     def fit(
         cls, residuals: PerSite, precision: PerSite, leverage: PerSite, count: Float[ArrayLike, ""]
-    ) -> "SiteEffects":
+    ) -> SiteEffects:
         """From what the trees left, and the number of observations behind it."""
         num_sites = jnp.count_nonzero(precision)
         amplitudes = jnp.array(_AMPLITUDES).reshape(-1, *[1] * precision.ndim)

@@ -27,10 +27,10 @@ class Texture(Rival):
     bandwidth: Scalar
 
     @classmethod
-    def fit(cls, residuals: PerSite, precision: PerSite, leverage: PerSite) -> "Texture":
+    def fit(cls, residuals: PerSite, precision: PerSite, leverage: PerSite) -> Texture:
         score = precision * residuals
 
-        def attempt(bandwidth: Scalar) -> "Texture":
+        def attempt(bandwidth: Scalar) -> Texture:
             near, near_score = jax.vmap(_blur, (0, None))(jnp.stack([precision, score]), bandwidth)
             # Adding the typical weight shrinks a lone point's average as a prior would.
             inverse = 1 / (near + (precision * near).sum() / precision.sum())

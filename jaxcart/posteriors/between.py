@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
+lazy from scipy.special import ndtri
 
 from jaxcart.bands.band import Band
 from jaxcart.data.units import Units
@@ -38,7 +39,7 @@ class Between(View):
     @classmethod
     def of(
         cls, whole: Posterior, sites: Values, x: Values, units: Units, support: tuple[float, float]
-    ) -> "Between":
+    ) -> Between:
         size = len(sites)
         gap = np.searchsorted(sites, x, side="right")
         left, right = np.maximum(gap - 1, 0), np.minimum(gap, size - 1)
@@ -80,8 +81,6 @@ class Between(View):
         return start + self.fraction * (values[..., self.right] - start)
 
     def _edges(self, band: Band) -> tuple[Values, Values, Values]:
-        from scipy.special import ndtri
-
         t = self.fraction
         z = -ndtri((1 - float(band.level or 0.95)) / (2 * self.num_sites))
         # Reaching the value at the farther site allows for a jump anywhere in the gap.

@@ -34,7 +34,7 @@ class Linked(Posterior):
     likelihood: Likelihood
     common_sd: Float[ArrayLike, ""] = 0.0  # of an error that all points share, and the trees lack
 
-    def at(self, points: Any) -> "Linked":
+    def at(self, points: Any) -> Linked:
         return dataclasses.replace(self, trees=self.trees.at(points))  # type: ignore[attr-defined]
 
     @property

@@ -29,7 +29,7 @@ class WaveletPosterior(Posterior):
     def median_tree(self) -> Bool[Array, " nodes"]:
         """The nodes whose inclusion probability is at least one half (29)."""
 
-    def undersmoothed(self) -> "WaveletPosterior | None":
+    def undersmoothed(self) -> WaveletPosterior | None:
         """The posterior of the same data on trees with at least 2 sqrt(n) leaves in full levels.
 
         It is None where that would take a new run of chains.

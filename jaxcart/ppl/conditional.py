@@ -126,7 +126,7 @@ class PooledConditional(Posterior):
     @jax.jit
     def of(
         terms: NoisyTree, y: Float[Array, "samples rows"], centered: bool = False
-    ) -> "PooledConditional":
+    ) -> PooledConditional:
         (size,), rows = terms.partition.sizes, terms.ranks[0, :, 0]
 
         def given(one: tuple[NoisyTree, Rows]) -> tuple[PerSite, PerSite, Ingredients]:
@@ -174,7 +174,7 @@ class PooledConditional(Posterior):
 def _is_default(terms: PolynomialTree) -> bool:
     """Whether the term had its default settings in every sample."""
     (values, kind), (defaults, default_kind) = map(jax.tree.flatten, (terms, PolynomialTree()))
-    return kind == default_kind and all(map(np.allclose, values, defaults))  # type: ignore[operator]
+    return kind == default_kind and all(map(np.allclose, values, defaults, strict=True))  # type: ignore[operator]
 
 
 @functools.partial(jax.jit, static_argnums=0)

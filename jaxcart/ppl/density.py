@@ -26,7 +26,7 @@ class Density:
     log_density: Callable[[Values], Float[Array, ""]]
     form: Form
 
-    def through(self, index: Int[Array, " rows"]) -> "Density":
+    def through(self, index: Int[Array, " rows"]) -> Density:
         """The same, as a function of values that the rows look up by ``index``."""
         return Density(lambda values: self.log_density(values[index]), self.form)
 

@@ -132,7 +132,7 @@ class PolynomialTree(TreeTerm):
     def relative_scales(self, leaf_sizes: Array, size: int) -> Float[Array, "degrees cells"]:
         """The sd of each coefficient over ``scale``, in leaves that hold so many of all sites."""
         chance_present = jnp.maximum(1 - self._powers / self._num_degrees(leaf_sizes), 0)
-        return 0.5**self._powers * jax.lax.rsqrt((chance_present * 0.25**self._powers).sum(axis=0))
+        return jax.lax.rsqrt((chance_present * 0.25**self._powers).sum(axis=0)) * 0.5**self._powers
 
     def _num_degrees(self, leaf_sizes: Array) -> Array:
         return jnp.clip(leaf_sizes - 1, 1, self.max_degree + 1)

@@ -33,7 +33,7 @@ class ExactTree:
     num_sites: int
 
     @classmethod
-    def of(cls, trees: PooledTrees, num_sites: int) -> "ExactTree":
+    def of(cls, trees: PooledTrees, num_sites: int) -> ExactTree:
         return cls(trees, trees.nodes(), num_sites)
 
     def split_log_odds(self) -> Values:

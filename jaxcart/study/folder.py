@@ -50,7 +50,7 @@ def read_chunks(folder: Path, setting: int) -> list[Chunk]:
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
                 chunks.append((stored["indices"], Scores(*(stored[k] for k in Scores._fields))))
-        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+        except zipfile.BadZipFile, EOFError, KeyError, ValueError:
             warnings.warn(f"{path} is damaged, and was left out. You may delete it.", stacklevel=3)
     return chunks
 

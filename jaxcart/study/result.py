@@ -3,17 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Int
 from scipy.stats import binomtest
+lazy from matplotlib.axes import Axes
 
 from jaxcart.study.experiment import Scores
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from jaxcart.plot.studies import draw_study
 
 Labels = dict[str, Any]
 Chunk = tuple[Int[np.ndarray, " replicates"], Scores]
@@ -82,10 +81,8 @@ class Study:
         """The number of replicates with a result that was not finite."""
         return self._column("failures")
 
-    def plot(self) -> Sequence["Axes"]:
+    def plot(self) -> Sequence[Axes]:
         """Draw coverage with its interval, width and errors, and return the axes."""
-        from jaxcart.plot.studies import draw_study
-
         table = self.table
         names = [
             [", ".join(str(v) for v in row if pd.notna(v)) for row in table[keys].to_numpy(object)]
@@ -115,7 +112,7 @@ class Study:
                 *(np.concatenate(part)[order] for part in zip(*(c[1] for c in chunks), strict=True))
             )
             for column, band in enumerate(self.bands):
-                width = scores.width[:, column].astype(float)
+                width = np.asarray(scores.width[:, column], float)
                 failed = ~(np.isfinite(width) & np.isfinite(scores.sup_error))
                 columns = {
                     "replicate": index,

@@ -64,7 +64,7 @@ def run(
     return done
 
 
-def _successes(futures: Collection[Future[Scores]]) -> Generator[Future[Scores], None, None]:
+def _successes(futures: Collection[Future[Scores]]) -> Generator[Future[Scores]]:
     """As they finish. After a failure, those that had begun still count, and then it is raised."""
     left = set(futures)
     try:

@@ -26,7 +26,7 @@ class Boxes(NamedTuple):
     widths: tuple[Array, ...]
 
     @classmethod
-    def of(cls, lattice: Lattice, edges: Edges, cells: Cells) -> "Boxes":
+    def of(cls, lattice: Lattice, edges: Edges, cells: Cells) -> Boxes:
         centers, widths = [], []
         for axis, along, index in zip(lattice.axes, edges, cells, strict=True):
             centers.append(look_up(_centers(axis, along), index))

@@ -71,7 +71,7 @@ class LevelPrior(NamedTuple):
     log_stop: Float[Array, " levels"]
 
     @classmethod
-    def of(cls, prior: SplitPrior, depth: int, n: int) -> "LevelPrior":
+    def of(cls, prior: SplitPrior, depth: int, n: int) -> LevelPrior:
         return cls(*prior.log_probabilities(max(depth, 1), n))
 
 

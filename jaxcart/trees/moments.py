@@ -18,12 +18,10 @@ class Moments(NamedTuple):
     scatter: Float[Array, "k k *cells"]  # the weighted sum of centred outer products
 
     @classmethod
-    def of_points(
-        cls, weight: Float[Array, "*cells"], values: Float[Array, "k *cells"]
-    ) -> "Moments":
+    def of_points(cls, weight: Float[Array, "*cells"], values: Float[Array, "k *cells"]) -> Moments:
         return cls(weight, values, jnp.zeros((len(values), *values.shape), values.dtype))
 
-    def pooled(self, group: Int[Array, " cells"], num_groups: int) -> "Moments":
+    def pooled(self, group: Int[Array, " cells"], num_groups: int) -> Moments:
         """Merge the cells of each group, along a single axis of cells."""
 
         def total(terms: Array) -> Array:
@@ -36,15 +34,15 @@ class Moments(NamedTuple):
         between = _outer(self.mean - mean[:, group], self.weight)
         return Moments(weight, mean, total(self.scatter + between))
 
-    def take(self, index: Int[Array, "..."], dimension: int = -1) -> "Moments":
+    def take(self, index: Int[Array, "..."], dimension: int = -1) -> Moments:
         """The cells at ``index``, along a dimension that is counted from the end."""
         return Moments(*(jnp.take(field, index, dimension, mode="clip") for field in self))
 
-    def reshaped(self, shape: tuple[int, ...]) -> "Moments":
+    def reshaped(self, shape: tuple[int, ...]) -> Moments:
         k = len(self.mean)
         return Moments(*(field.reshape((k,) * rank + shape) for rank, field in enumerate(self)))
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         weight = self.weight + other.weight
         inverse = _reciprocal(weight)
         own, others = self.weight * inverse, other.weight * inverse
@@ -52,10 +50,10 @@ class Moments(NamedTuple):
         between = _outer(other.mean - self.mean, self.weight * others)
         return Moments(weight, mean, self.scatter + other.scatter + between)
 
-    def reweighted(self, factor: Float[Array, "*cells"]) -> "Moments":
+    def reweighted(self, factor: Float[Array, "*cells"]) -> Moments:
         return Moments(factor * self.weight, self.mean, factor[None, None] * self.scatter)
 
-    def moved(self, axis: int, distance: Float[Array, "*cells"]) -> "Moments":
+    def moved(self, axis: int, distance: Float[Array, "*cells"]) -> Moments:
         """The same planes, with their height read further along ``axis``."""
         if len(self.mean) == 1:  # flat
             return self

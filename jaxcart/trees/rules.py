@@ -37,7 +37,7 @@ class RuleSpace(eqx.Module):
     num_words: int = eqx.field(static=True)
 
     @classmethod
-    def of(cls, num_categories: tuple[int, ...]) -> "RuleSpace":
+    def of(cls, num_categories: tuple[int, ...]) -> RuleSpace:
         return cls(jnp.asarray(num_categories, jnp.int32), -(-max(num_categories) // _WORD))
 
     def sample(self, rng_key: PRNGKeyArray, num_nodes: int) -> Rules:

@@ -12,7 +12,7 @@ proportion to the number of sites, and keeps a block's arithmetic in the process
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxcart.trees import heap
 
-Cells = TypeVar("Cells")  # a pytree of float arrays with one entry a cell; zeros mean "empty"
+# Cells stands for a pytree of float arrays with one entry a cell; zeros mean "empty".
 Buffer = Float[Array, "fields slots"]  # a row of empty cells, then one level
 Rows = Float[Array, "fields rows grids"]
 Indices = Int[Array, "*cells"]
@@ -48,7 +48,7 @@ class ShiftedGrids:
         repeats = sum(1 << bit for bit in range(0, self.capacity.bit_length(), period))
         return np.arange(self.num_grids)[::-1] * repeats % self.capacity
 
-    def sweep_up(
+    def sweep_up[Cells](
         self, sites: Cells, visit: Callable[[Cells, Cells, Int[Array, ""]], tuple[Cells, Any]]
     ) -> tuple[Cells, Any]:
         """Go from the sites to the roots. Return their messages, and records that ``cell`` indexes.
@@ -66,7 +66,7 @@ class ShiftedGrids:
         buffer, records = jax.lax.scan(step, self._buffer(sites), self._schedule)
         return self._first(buffer, sites, self.num_grids), jax.tree.map(jnp.ravel, records)
 
-    def sweep_down(
+    def sweep_down[Cells](
         self, above_roots: Cells, records: Any, visit: Callable[[Cells, Cells, Any], Cells]
     ) -> Cells:
         """Go from the roots to the sites, and return the sites' states.
@@ -162,7 +162,7 @@ class ShiftedGrids:
         """Whether each grid's first cell of this height is a right child."""
         return (self.offsets >> height) & 1 == 1
 
-    def _buffer(self, cells: Cells) -> Buffer:
+    def _buffer[Cells](self, cells: Cells) -> Buffer:
         slots = -(-self._length(0) // self._block) * self._block + self.num_grids
         fields = jax.tree.leaves(cells)
         return jnp.stack([jnp.pad(f, (self.num_grids, slots - len(f))) for f in fields])
@@ -175,16 +175,16 @@ class ShiftedGrids:
         )
         return jax.vmap(row_at, out_axes=1)(slots.astype(jnp.uint32))
 
-    def _write(self, buffer: Buffer, cells: Cells, first: Array) -> Buffer:
+    def _write[Cells](self, buffer: Buffer, cells: Cells, first: Array) -> Buffer:
         block, slot = jnp.stack(jax.tree.leaves(cells)), (first + self.num_grids).astype(jnp.uint32)
         return jax.lax.dynamic_update_slice_in_dim(buffer, block, slot, axis=1)
 
-    def _first(self, buffer: Buffer, like: Cells, count: int) -> Cells:
+    def _first[Cells](self, buffer: Buffer, like: Cells, count: int) -> Cells:
         level = buffer[:, self.num_grids : self.num_grids + count]
         return jax.tree.unflatten(jax.tree.structure(like), list(level))
 
 
-def _unstack(like: Cells, rows: Rows) -> Cells:
+def _unstack[Cells](like: Cells, rows: Rows) -> Cells:
     # Unless it is stored, each field is read at a stride by all that use it, and not in vectors.
     fields = heap.keep(rows).reshape(len(rows), -1)
     return jax.tree.unflatten(jax.tree.structure(like), list(fields))

@@ -132,7 +132,7 @@ def test_pooled_planes_at_scattered_points_match_enumeration(x64):
 
     def one_grid(offsets):
         components = [
-            (prior / 2 ** len(leaves), sum(map(leaf_covariance, leaves, scales)))
+            (prior / 2 ** len(leaves), sum(map(leaf_covariance, leaves, scales, strict=True)))
             for prior, leaves, _ in all_trees(
                 bins, lambda _: 0.4, sizes=lambda _: [1], offsets=offsets
             )

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
+lazy from matplotlib.axes import Axes
 
 from jaxcart.bases.basis import Basis
 from jaxcart.coefficients.prior import Factorised, GivenTree
@@ -16,9 +16,7 @@ from jaxcart.posteriors.wavelet import WaveletPosterior
 from jaxcart.trees import heap
 from jaxcart.trees.distribution import TreeDistribution
 from jaxcart.trees.priors import SemiDense, TreePrior
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from jaxcart.plot.trees import draw_inclusion, draw_tree
 
 DRAWN_AT_ONCE = 2**16
 MOST_DRAWN = 2**30
@@ -70,16 +68,12 @@ class TreePosterior(WaveletPosterior):
         """The tree of highest posterior probability."""
         return self._deepen(self.trees.most_probable_tree())
 
-    def plot_tree(self, tree: heap.Tree | None = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_tree(self, tree: heap.Tree | None = None, ax: Axes | None = None) -> Axes:
         """Draw a tree, the median tree unless given, above the partition that it makes."""
-        from jaxcart.plot.trees import draw_tree
-
         return draw_tree(np.asarray(self.median_tree() if tree is None else tree), ax)
 
-    def plot_inclusion(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_inclusion(self, ax: Axes | None = None) -> Axes:
         """Draw the inclusion probabilities by level and place."""
-        from jaxcart.plot.trees import draw_inclusion
-
         return draw_inclusion(np.asarray(self.trees.inclusion_probabilities()), ax)
 
     def _in_batches(
@@ -117,14 +111,14 @@ class DyadicPosterior(TreePosterior):
     @classmethod
     def solve(
         cls, data: GridData, basis: Basis, given_tree: Factorised, tree_prior: TreePrior
-    ) -> "DyadicPosterior":
+    ) -> DyadicPosterior:
         """Sum out the trees."""
         trees = tree_prior.condition(given_tree.gains(), data.n, basis.dense_levels)
         log_evidence = given_tree.log_likelihood_of_full_tree + trees.log_ratio_to_full
         return cls(data, basis, tree_prior.semi_dense, trees, given_tree, tree_prior, log_evidence)
 
     @jax.jit
-    def undersmoothed(self) -> "DyadicPosterior":
+    def undersmoothed(self) -> DyadicPosterior:
         levels = (heap.depth_for(self.data.n) + 3) // 2
         return self.solve(
             self.data, self.basis, self.given_tree, SemiDense(self.tree_prior, levels)

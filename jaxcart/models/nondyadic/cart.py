@@ -25,6 +25,8 @@ from jaxcart.trees.box_sweeps import Boxes
 from jaxcart.trees.graph import GraphPosterior, LevelPrior, sum_over_trees
 from jaxcart.trees.moments import Moments
 from jaxcart.trees.priors import GaltonWatson, SplitPrior
+lazy from jaxcart.changes.detect import find_changes
+lazy from jaxcart.models.nondyadic.jump_sizes import Steps
 
 MOST_POINTS = 2**15
 
@@ -68,10 +70,8 @@ class NonDyadicPosterior(Posterior):
         The default size is the sd of the fitted f, kept between 0.5 and 2 times that of the noise.
         This runs on the host, outside ``jit``.
         """
-        from jaxcart.changes.detect import find_changes  # SciPy is slow to import
-
         y, precision, mean = (np.asarray(a, float) for a in (self.y, self.precision, self.loc))
-        x, seen = np.arange(len(y), dtype=float), np.flatnonzero(precision)
+        x, seen = np.arange(len(y), dtype=float), np.flatnonzero(precision).tolist()
         found, _ = find_changes(Curve.plain(x[seen], y[seen], 1 / precision[seen]), 0.95)
         moved = tuple(
             c._replace(after=seen[c.after], earliest=seen[c.earliest], latest=seen[c.latest])
@@ -83,8 +83,6 @@ class NonDyadicPosterior(Posterior):
 
     def steps(self, size: float | None) -> tuple[float, PerPlace, PerPlace]:
         """The size, and the probabilities of a larger rise and of a larger fall at each place."""
-        from jaxcart.models.nondyadic.jump_sizes import Steps
-
         if size is None:
             precision = np.asarray(self.precision, float)
             noise = np.median(precision[precision > 0]) ** -0.5

@@ -31,7 +31,7 @@ class Steps(NamedTuple):
     num_places: int
 
     @classmethod
-    def of(cls, trees: GraphPosterior, height: Array, variance: Array) -> "Steps":
+    def of(cls, trees: GraphPosterior, height: Array, variance: Array) -> Steps:
         """From the mean and variance of each cell's height. This runs on the host."""
         cells = trees.graph
         assert isinstance(cells, BalancedCells)

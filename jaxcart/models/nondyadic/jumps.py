@@ -1,15 +1,14 @@
 """Where a step function jumps: the exact probability at each place, beside the list of jumps."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+lazy from matplotlib.axes import Axes
 
 from jaxcart.changes.table import Changes
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from jaxcart.plot.changes import add_probabilities
 
 PerPlace = Float[np.ndarray, " n-1"]
 
@@ -28,7 +27,7 @@ class Jumps(Changes):
     fall: PerPlace
 
     @classmethod
-    def of(cls, changes: Changes, size: float, rise: PerPlace, fall: PerPlace) -> "Jumps":
+    def of(cls, changes: Changes, size: float, rise: PerPlace, fall: PerPlace) -> Jumps:
         return cls(**vars(changes.jumps(size)), size=size, rise=rise, fall=fall)
 
     @property
@@ -41,8 +40,6 @@ class Jumps(Changes):
         """The x that each place follows."""
         return self.x[:-1]
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the data, the posterior mean and the listed jumps, over each place's probability."""
-        from jaxcart.plot.changes import add_probabilities
-
         return add_probabilities(super().plot(ax), self.x, self.rise, self.fall, self.size)

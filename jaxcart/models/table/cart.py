@@ -75,7 +75,7 @@ class TableCART(Model):
         return layout
 
     @property
-    def pilot(self) -> "TableCART":
+    def pilot(self) -> TableCART:
         return dataclasses.replace(self, num_chains=_PILOT_CHAINS, num_steps=_PILOT_STEPS)
 
     def schedule(self, design: Any) -> Schedule:

@@ -33,7 +33,7 @@ class Schedule(eqx.Module):
     @classmethod
     def of(
         cls, num_chains: int | None, num_steps: int | None, num_rows: int, depth: int
-    ) -> "Schedule":
+    ) -> Schedule:
         """With defaults that keep the time of a large table within reason."""
         num_chains = int(num_chains or (16 if num_rows <= 2**14 else 8))
         num_steps = int(num_steps or min(max(2**22 // num_rows, 200), 2000))

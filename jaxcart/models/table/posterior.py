@@ -70,7 +70,7 @@ class TablePosterior(Posterior):
         rows = np.linspace(0, len(self.bins) - 1, min(len(self.bins), NUM_CHECKED))
         return self.bins[rows.round().astype(int)]
 
-    def at(self, bins: UInt8[ArrayLike, "points variables"]) -> "TablePosterior":
+    def at(self, bins: UInt8[ArrayLike, "points variables"]) -> TablePosterior:
         """The same posterior at other points."""
         return dataclasses.replace(self, bins=jnp.asarray(bins))
 
