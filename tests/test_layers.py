@@ -7,6 +7,7 @@ from pathlib import Path
 import jaxcart
 
 LAYERS = [
+    {"__init__"},
     {"__main__", "study", "ppl"},
     {"fitting"},
     {"models", "answers"},

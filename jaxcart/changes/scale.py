@@ -45,6 +45,10 @@ def squared_steps(curve: Curve, y: PerSite, middle: PerSite) -> PerSite:
     lag = min(4, len(gaps))
     slopes = ndimage.median_filter((y[lag:] - y[:-lag]) / (x[lag:] - x[:-lag]), 13, mode="mirror")
     slopes = np.pad(slopes, ((lag - 1) // 2, lag // 2), "edge")
+    # Close jumps would then pass for a slope, which most of the single steps do not have.
+    single = np.diff(y) / gaps
+    low, high = (ndimage.percentile_filter(single, p, 13, mode="mirror") for p in (25, 75))
+    slopes = np.clip(slopes, low, high)
     squares = (np.diff(y) - slopes * gaps) ** 2 / shape
     # A step that the running median takes too is a jump in f, and says nothing of the noise.
     usual = ndimage.percentile_filter(squares, 70, 31, mode="mirror")

@@ -242,7 +242,7 @@ def test_a_plot_shows_column_names_as_typed():
     ax = jc.fit(frame["day_of $x"], frame["$a_b_c$"]).band().plot(threshold=0)
     plt.gcf().canvas.draw()  # mathtext would refuse the double subscript
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("day_of $x", "$a_b_c$")
-    assert {"data", "f above 0"} <= set(ax.get_legend_handles_labels()[1])
+    assert {"data", "above 0"} <= set(ax.get_legend_handles_labels()[1])
 
 
 def test_the_demonstration_reports_and_draws(tmp_path, capsys):

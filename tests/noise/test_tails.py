@@ -1,5 +1,6 @@
 """f is the mean of y, whatever the tails of the noise."""
 
+import jax
 import numpy as np
 import pytest
 from replicates import assert_covers, assert_narrower, assert_unbiased, replicate
@@ -71,7 +72,7 @@ def test_handing_out_keeps_the_total_and_leaves_no_peak():
     rng, design = np.random.default_rng(0), line_layout(np.arange(1024.0)).design
     weights, amounts = rng.uniform(0.5, 2, 1024), np.zeros(1024)
     amounts[[0, 400]] = 20, 15
-    shares = np.asarray(hand_out(design, amounts, weights, weights**-0.5))
+    shares = np.asarray(hand_out(design, *jax.device_put((amounts, weights, weights**-0.5))))
     np.testing.assert_allclose(weights @ shares, weights @ amounts, rtol=1e-4)
     for size in (1, 8, 64):
         total, weight = (
