@@ -25,7 +25,7 @@ class Interval(Band):
     """For one number that is a weighted sum of f over the rows. ``sd`` is its standard error."""
 
     sd: float = eqx.field(kw_only=True)
-    question: Averages = eqx.field(kw_only=True)
+    question: "Averages" = eqx.field(kw_only=True)  # quoted, as Equinox reads it at once
     shares: PerRow = eqx.field(kw_only=True)
 
     def evaluate(self, f: Any) -> float:

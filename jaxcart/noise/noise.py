@@ -76,12 +76,28 @@ class Noise(NamedTuple):
         if self.groups is not None:
             y -= (1 - self.groups.left_in) * self.groups.effects
             precision /= self.groups.inflation
+        if not likelihood.is_linear:
+            y, precision = _without_overshoot(likelihood, value, y, precision)
         precision = jnp.minimum(
             precision / inflation, (resolution() * jnp.maximum(abs(value), 1)) ** -2
         )
         is_relative = likelihood.is_linear and response.dispersion is None and self.groups is None
         count = likelihood.observations(response).sum()
         return WorkingData(jnp.where(precision > 0, y, 0), precision, inflation, count, is_relative)
+
+
+def _without_overshoot(
+    likelihood: Likelihood, value: PerRow, y: PerRow, precision: PerRow
+) -> tuple[PerRow, PerRow]:
+    """The tangent of a curved link puts a far row much too far, and a precise row takes f there.
+
+    Such a row is moved in and given more precision. Its pull on f, the product, stays the same.
+    """
+    (mean, slope), step, reach = likelihood.mean_and_slope(value), y - value, likelihood.reach
+    exact = likelihood.link(jnp.clip(mean + slope * step, *likelihood.interior())) - value
+    followed = precision / (precision + reach**-2)
+    excess = jnp.maximum(followed * jnp.abs(step) / (jnp.abs(exact) + reach / 2), 1)
+    return value + step / excess, precision * excess
 
 
 def start(design: Design, likelihood: Likelihood, response: Response) -> tuple[Estimate, Noise]:
@@ -173,9 +189,10 @@ def update(
     noise = noise._replace(tails=found_tails)
     noise = _with_dispersion(design, likelihood, response, estimate, noise, y, leverage)
     sd = noise.sd(likelihood, response, estimate.value)
-    return noise._replace(
-        handed_out=tails.hand_out(design, found_tails.counted, response.weights, sd)
-    )
+    # On the scale of the link, or a little of a high rate would swamp the low ones around it.
+    amounts, sd = ratio(found_tails.counted, slope), ratio(sd, slope)
+    shares = tails.hand_out(design, amounts, response.weights * slope, sd)
+    return noise._replace(handed_out=slope * shares)
 
 
 def _with_dispersion(

@@ -126,7 +126,7 @@ class PooledConditional(Posterior):
     @jax.jit
     def of(
         terms: NoisyTree, y: Float[Array, "samples rows"], centered: bool = False
-    ) -> PooledConditional:
+    ) -> "PooledConditional":  # quoted, as jit reads it at once
         (size,), rows = terms.partition.sizes, terms.ranks[0, :, 0]
 
         def given(one: tuple[NoisyTree, Rows]) -> tuple[PerSite, PerSite, Ingredients]:

@@ -5,6 +5,10 @@ from replicates import assert_covers, assert_narrower, replicate
 from scipy import special, stats
 
 import jaxcart as jc
+from jaxcart.data.working import Response
+from jaxcart.likelihoods.counts import Poisson
+from jaxcart.noise.correlation import autoregressive
+from jaxcart.noise.noise import Noise
 
 KEY = jax.random.key(0)
 N = 64  # most fits here have this capacity, and so share a compilation
@@ -70,6 +74,26 @@ def test_overdispersion_is_found_and_is_not_taken_for_f():
     assert_covers(found.covered, 0.93)
     assert_narrower(found.width, 28)
     assert np.mean(dispersions) == pytest.approx(5, rel=0.1)
+
+
+def test_a_towering_peak_of_overdispersed_counts_leaves_the_low_rates_alone():
+    rng, x = np.random.default_rng(0), np.arange(600)
+    for _ in range(100):
+        rate = np.exp(1 + 11 * np.exp(-(((x - rng.uniform(100, 500)) / 4) ** 2)))
+        y = rng.poisson(rate * rng.gamma(2, size=600) / 2)
+        mean = jc.fit(x, y, likelihood="poisson").mean()
+        assert np.abs(np.log(mean / rate)[rate < 3]).mean() < 0.3  # a row alone has an sd of 0.9
+        assert mean.max() < np.exp(0.5) * y.max()
+
+
+def test_a_far_count_pulls_as_its_likelihood_does_but_not_past_itself():
+    y, rate = np.array([60.0, 12.0, 1.0]), np.array([10.0, 10.0, 0.01])
+    response = Response(y, np.ones(3), np.ones(3), None, 0.0, None)
+    noise = Noise(np.ones(3), autoregressive(0.0, 1), np.inf, None, np.zeros(3), None)
+    data = noise.working_data(Poisson(), response, jax.numpy.log(rate))
+    np.testing.assert_allclose(data.precision * (data.y - np.log(rate)), y - rate, rtol=1e-4)
+    assert data.y[0] < np.log(60) + 1  # the tangent gives log(60) + 3.2
+    np.testing.assert_allclose(data.precision[1:], rate[1:], rtol=1e-4)
 
 
 def test_a_lone_event_at_a_low_rate_makes_no_spike():

@@ -118,7 +118,7 @@ class DyadicPosterior(TreePosterior):
         return cls(data, basis, tree_prior.semi_dense, trees, given_tree, tree_prior, log_evidence)
 
     @jax.jit
-    def undersmoothed(self) -> DyadicPosterior:
+    def undersmoothed(self) -> "DyadicPosterior":  # quoted, as jit reads it at once
         levels = (heap.depth_for(self.data.n) + 3) // 2
         return self.solve(
             self.data, self.basis, self.given_tree, SemiDense(self.tree_prior, levels)
