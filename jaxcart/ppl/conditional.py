@@ -28,7 +28,7 @@ from jaxcart.pools.blend import Blend, band_around
 from jaxcart.pools.pooled_trees import PooledPosterior
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.ppl.density import Density
-from jaxcart.ppl.dependence import Form, form_of
+from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.polynomial_tree import PolynomialTree
 from jaxcart.ppl.redraw import ExactTree
 from jaxcart.ppl.regression import NoisyTree, Rows, TreeRegression
@@ -37,14 +37,16 @@ from jaxcart.ppl.sample_tree import TREE_SUFFIX, FreeValues, TreeForTreeGibbs
 PerSite = Float[Array, " sites"]
 Samples = dict[str, Array]
 
+_POOLED_FORMS = Form.GAUSSIAN, Form.SEPARABLE
 _NUM_GRIDS = 16
 _MOST_POOLED = 128  # samples of the other sites; each costs a pass over all the grids
 
 
 class TreeConditional:
-    """A tree term under Gaussian noise, given samples of the rest of its model.
+    """A tree term in one covariate, given samples of the rest of its model.
 
-    It serves a ``TreeRegression`` site, whose f was summed out, and also a ``sample_tree`` term.
+    It serves a ``TreeRegression`` site, whose f was summed out, and a ``sample_tree`` term under
+    any likelihood whose rows are independent given f.
 
     Args:
         model: the NumPyro model. If it has ``param`` sites, wrap it in ``handlers.substitute``.
@@ -73,12 +75,14 @@ class TreeConditional:
         self._centered = centered
         self._samples = jax.tree.map(jnp.asarray, dict(samples))
         self._read = functools.partial(_read_term, functools.partial(model, *args, **kwargs), site)
-        self._partition = jax.eval_shape(jax.vmap(self._read), self._samples)[0].partition
+        self._read_all = jax.jit(jax.vmap(self._read, (0, None)))
+        self._partition = self._read_all.eval_shape(self._samples, self._samples)[0].partition
 
     def sample(self, rng_key: PRNGKeyArray, x: Any = None) -> Float[Array, "samples rows"]:
         """One exact draw of f for each of the samples, at the training rows or at new ``x``.
 
-        Draw i and sample i together are a draw from the model's joint posterior.
+        Draw i and sample i together are a draw from the model's joint posterior. The noise must be
+        Gaussian.
         """
         ranks = None if x is None else self._partition.locate(x)
         return _draw_each(self._read, rng_key, self._samples, ranks, self._centered)
@@ -95,7 +99,7 @@ class TreeConditional:
         """
         size = len(next(iter(self._samples.values())))
         kept = np.linspace(0, size - 1, min(size, _MOST_POOLED)).round().astype(int)
-        terms, y = jax.jit(jax.vmap(self._read))({k: v[kept] for k, v in self._samples.items()})
+        terms, y = self._read_all({k: v[kept] for k, v in self._samples.items()}, self._samples)
         (points,), site = self._partition.columns, np.asarray(terms.ranks)[0, :, 0]
         posterior = PooledConditional.of(terms, y, self._centered)
         if _is_default(terms.term):
@@ -196,9 +200,12 @@ def _draw_each(
 
 
 def _read_term(
-    model: Callable[[], Any], name: str | None, sample: dict[str, Any]
+    model: Callable[[], Any], name: str | None, sample: Samples, stored: Samples | None = None
 ) -> tuple[NoisyTree, Rows]:
-    """One term of the model at one sample, as Gaussian observations of its f."""
+    """One term of the model at one sample, as Gaussian observations of its f.
+
+    Any other likelihood is expanded about the mean of f over the ``stored`` samples.
+    """
 
     def at(sample: dict[str, Any]) -> Callable[[], Any]:
         def value(site: dict[str, Any]) -> Any:
@@ -237,14 +244,27 @@ def _read_term(
     def log_likelihood(f: Array) -> Array:
         return log_density(at({**sample, site["name"]: FreeValues(f)}), (), {}, {})[0]
 
-    zero = jnp.zeros(len(prior.ranks))
-    form = form_of(log_likelihood, zero)
-    if form is not Form.GAUSSIAN or not isinstance(prior.term, PolynomialTree):
+    zero, likelihood = jnp.zeros(len(prior.ranks)), Density.of(log_likelihood, len(prior.ranks))
+    if likelihood.form not in _POOLED_FORMS or not isinstance(prior.term, PolynomialTree):
         raise ValueError(
-            f"The term {name!r} needs one covariate and independent Gaussian noise to be pooled. "
-            f"Its draws are already in samples[{name!r}]."
+            f"The term {name!r} needs one covariate, and rows that are independent given f, to be "
+            f"pooled. Its draws are already in samples[{name!r}]."
         )
-    (y, precision, *_), _ = Density(log_likelihood, form).gaussian(zero, prior.scale)
+    if likelihood.form is Form.GAUSSIAN:
+        (y, precision, *_), _ = likelihood.gaussian(zero, prior.scale)
+    elif stored is None:
+        raise ValueError(
+            f"Exact draws of {name!r} need Gaussian noise. Its draws are in samples[{name!r}], "
+            "and Predictive gives them at new x."
+        )
+    else:
+        evaluate = functools.partial(
+            prior.term.evaluate, partition=prior.partition, ranks=prior.ranks
+        )
+        mean = jax.vmap(evaluate)(stored[site["name"]]).mean(axis=0)
+        # The level of f trades against any intercept, so each sample keeps its own.
+        f = mean - mean.mean() + evaluate(site["value"]).mean()
+        y, precision, *_ = likelihood.informative(f, prior.scale)
     noise_scale = jax.lax.rsqrt(jnp.where(precision > 0, precision, 1))
     given = NoisyTree(prior.term, prior.partition, prior.scale, prior.ranks, zero, noise_scale)
     return given, jnp.where(precision > 0, y, jnp.nan)

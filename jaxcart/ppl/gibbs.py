@@ -20,7 +20,7 @@ from numpyro.util import is_prng_key
 from jaxcart.arrays import Scalar
 from jaxcart.checks import require
 from jaxcart.ppl.density import Density
-from jaxcart.ppl.dependence import Form, form_of
+from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.held import HELD_TREES, Held, hold_trees, level_site, tree_prior_at
 from jaxcart.ppl.sample_tree import FreeValues, TreeForTreeGibbs
 from jaxcart.ppl.term import Effort, Moves, Tree
@@ -73,7 +73,7 @@ class TreeGibbs(MCMCKernel):
             raise ValueError(f"num_tree_steps must be a positive integer. Got {num_tree_steps}.")
         self.model, self._moves, self._num_tree_steps = model, moves, num_tree_steps
         self._nuts_options = nuts_options
-        self._nuts = self._make_nuts()
+        self._nuts = self._make_nuts(nuts_options)
 
     def init(
         self,
@@ -105,8 +105,8 @@ class TreeGibbs(MCMCKernel):
     def get_diagnostics_str(self, state: Any) -> str:
         return f"{self._nuts.get_diagnostics_str(state)}, trees={state.tree_accept_prob:.2f}"
 
-    def _make_nuts(self, **defaults: Any) -> NUTS:
-        return NUTS(functools.partial(hold_trees, self.model), **defaults | self._nuts_options)
+    def _make_nuts(self, options: dict[str, Any]) -> NUTS:
+        return NUTS(functools.partial(hold_trees, self.model), **options)
 
     def _start(
         self, num_warmup: int, args: Any, kwargs: Any, rng_key: PRNGKeyArray, given: dict[str, Any]
@@ -126,9 +126,15 @@ class TreeGibbs(MCMCKernel):
             )
             trees[name] = given.get(name, modest.sample(jax.random.fold_in(tree_key, number)))
 
-        if "inverse_mass_matrix" not in self._nuts_options:
-            self._nuts = self._make_nuts(dense_mass=[_dense_block(sites, priors)])
-        state = self._nuts.init(nuts_key, num_warmup, None, args, {**kwargs, HELD_TREES: trees})
+        options = dict(self._nuts_options)
+        if "inverse_mass_matrix" not in options:
+            options.setdefault("dense_mass", [_dense_block(sites, priors)])
+        arguments = nuts_key, num_warmup, None, args, {**kwargs, HELD_TREES: trees}
+        self._nuts = self._make_nuts(options | {"find_heuristic_step_size": False})
+        state = self._nuts.init(*arguments)
+        if options.get("find_heuristic_step_size"):
+            # Once only: NUTS would search again after each window, still on these first trees.
+            state = self._make_nuts(options).init(*arguments)
         if unknown := sorted(given.keys() - state.z.keys() - trees.keys()):
             raise ValueError(f"init_params names {unknown}, which are not latent sites.")
         position = {name: given.get(name, value) for name, value in state.z.items()}
@@ -164,7 +170,9 @@ class TreeGibbs(MCMCKernel):
             f = prior.term.evaluate(trees[name], prior.partition, prior.ranks)
             position[level_site(name)] = f.mean()
             rates.append(rate)
-        moved = moved._replace(z={**position, HELD_TREES: trees}, rng_key=rng_key)
+        energy = self._nuts.get_potential_fn(args, {**kwargs, HELD_TREES: trees})(position)
+        z = {**position, HELD_TREES: trees}
+        moved = moved._replace(z=z, potential_energy=energy, rng_key=rng_key)
         return TreeGibbsState._make([*moved, jnp.stack(rates).mean(), state.num_warmup])
 
     def _update(
@@ -178,14 +186,14 @@ class TreeGibbs(MCMCKernel):
             free = {**kwargs, HELD_TREES: {**trees, name: FreeValues(f)}}
             return -self._nuts.get_potential_fn(args, free)(position)
 
-        form = form_of(log_density, jnp.zeros(len(prior.ranks)))
-        if form is Form.COUPLED:
+        forward_mode = self._nuts_options.get("forward_mode_differentiation", False)
+        likelihood = Density.of(log_density, len(prior.ranks), forward_mode)
+        if likelihood.form is Form.COUPLED:
             warnings.warn(
-                f"The model may tie the rows of {name!r} together, as correlated noise does. The "
-                "tree gets a valid update that mixes slowly: run long chains and check R-hat.",
+                f"The model may tie the rows of {name!r} together, and is not Gaussian in them. "
+                "The tree gets a valid update that mixes slowly: run long chains and check R-hat.",
                 stacklevel=2,
             )
-        likelihood = Density(log_density, form)
         return prior.term.update(
             key, trees[name], prior.partition, prior.scale, prior.ranks, likelihood, effort
         )

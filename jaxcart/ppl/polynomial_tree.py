@@ -61,11 +61,10 @@ class PolynomialTree(TreeTerm):
         (size,) = partition.sizes
         log_odds = self._split_log_odds(size)[packing.node_heights(size)]
         heights = packing.grow(jax.random.bernoulli(split_key, jax.nn.sigmoid(log_odds)))
-        leaf_sizes = packing.cell_sizes(heights)
-        degree = jax.random.randint(degree_key, (size,), 0, self._num_degrees(leaf_sizes))
-        scales = scale * self.relative_scales(leaf_sizes, size) * (self._powers <= degree)
-        coefficients = scales * jax.random.normal(noise_key, scales.shape)
-        return packing.pack(heights, tuple(_transform(self._legendre, coefficients)))
+        choices = self._num_degrees(packing.cell_sizes(heights))
+        degree = jax.random.randint(degree_key, (size,), 0, choices)
+        normal = jax.random.normal(noise_key, (self.max_degree + 1, size))
+        return self._from_normal(heights, normal * (self._powers <= degree), scale)
 
     def log_prob(self, tree: Tree, partition: Partition, scale: Scalar) -> Scalar:
         (size,), heights = partition.sizes, packing.heights_of(tree)
@@ -112,7 +111,12 @@ class PolynomialTree(TreeTerm):
         at_sites = functools.partial(
             packing.at_sites, sites=partition.sites, max_degree=self.max_degree
         )
-        target = Target(condition, likelihood.through(ranks[:, 0]), at_sites, scale)
+
+        def standardized(heights: packing.Heights, slots: Array) -> Tree:
+            normal = packing.unpack(jnp.stack([heights, slots]), self.max_degree)
+            return self._from_normal(heights, jnp.stack(normal), scale)
+
+        target = Target(condition, likelihood.through(ranks[:, 0]), at_sites, standardized, scale)
         return target.update(rng_key, tree, effort)
 
     def pool(
@@ -133,6 +137,12 @@ class PolynomialTree(TreeTerm):
         """The sd of each coefficient over ``scale``, in leaves that hold so many of all sites."""
         chance_present = jnp.maximum(1 - self._powers / self._num_degrees(leaf_sizes), 0)
         return jax.lax.rsqrt((chance_present * 0.25**self._powers).sum(axis=0)) * 0.5**self._powers
+
+    def _from_normal(
+        self, heights: packing.Heights, normal: Float[Array, "degrees sites"], scale: Scalar
+    ) -> Tree:
+        scales = scale * self.relative_scales(packing.cell_sizes(heights), len(heights))
+        return packing.pack(heights, tuple(_transform(self._legendre, scales * normal)))
 
     def _num_degrees(self, leaf_sizes: Array) -> Array:
         return jnp.clip(leaf_sizes - 1, 1, self.max_degree + 1)

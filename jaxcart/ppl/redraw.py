@@ -13,7 +13,7 @@ from jaxcart.arrays import Scalar
 from jaxcart.data.working import WorkingData
 from jaxcart.kernels import grow_prune, moves
 from jaxcart.pools.pooled_trees import Node, PooledTrees
-from jaxcart.ppl import packing
+from jaxcart.ppl import packing, tied
 from jaxcart.ppl.density import Density, Values
 from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.packing import Heights
@@ -22,6 +22,7 @@ from jaxcart.trees import heap
 
 _SUBTREE_STEPS = {Form.SEPARABLE: 4, Form.COUPLED: 16}
 _GROW_PRUNE_STEPS = 256
+_TIED_STEPS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Target:
     condition: Callable[[WorkingData], ExactTree]
     likelihood: Density
     at_sites: Callable[[Tree], Values]
+    standardized: Callable[[Heights, Values], Tree]  # from N(0, 1) coefficients in the slots
     scale: Scalar
 
     def update(self, rng_key: PRNGKeyArray, tree: Tree, effort: Effort) -> tuple[Tree, Scalar]:
@@ -86,6 +88,8 @@ class Target:
                 'moves="grow_prune" needs independent Gaussian noise around a linear function of '
                 "f. Leave moves at its default for this model."
             )
+        if self.likelihood.form is Form.TIED:
+            return self._update_tied(rng_key, tree, effort)
         num_steps = effort.num_steps or _SUBTREE_STEPS[self.likelihood.form]
         ceiling_key, rng_key = jax.random.split(rng_key)
         # Stratified, so that every sweep tries both large subtrees and small ones.
@@ -102,19 +106,53 @@ class Target:
         self, rng_key: PRNGKeyArray, tree: Tree, effort: Effort
     ) -> tuple[Tree, Scalar]:
         tree_key, leaf_key, accept_key = jax.random.split(rng_key, 3)
-        f = self.at_sites(tree)
-        data, added = self.likelihood.gaussian(f, self.scale)
+        data, _ = self.likelihood.gaussian(jnp.zeros_like(tree[1]), self.scale)
         posterior = self.condition(data)
         if effort.moves == "redraw":
-            new, rate = posterior.draw_whole(tree_key), jnp.ones((), f.dtype)
+            new, rate = posterior.draw_whole(tree_key), jnp.ones((), tree.dtype)
         else:
             steps = effort.num_steps or _GROW_PRUNE_STEPS
             heights, rate = _grow_and_prune(tree_key, posterior, packing.heights_of(tree), steps)
             new = posterior.fill(leaf_key, heights)
-        # This is exactly zero unless a factor is linear or convex in f.
-        log_ratio = (added * (self.at_sites(new) ** 2 - f**2)).sum() / 2
-        accepted = -jax.random.exponential(accept_key) <= log_ratio
-        return jnp.where(accepted, new, tree), rate * accepted
+
+        def stand_in(start: Values, end: Values) -> Scalar:
+            return (data.precision * (end - start) * (data.y - (start + end) / 2)).sum()
+
+        tree, accepted = self._check(accept_key, tree, new, stand_in, effort)
+        return tree, rate * accepted
+
+    def _update_tied(
+        self, rng_key: PRNGKeyArray, tree: Tree, effort: Effort
+    ) -> tuple[Tree, Scalar]:
+        expand_key, step_key, accept_key = jax.random.split(rng_key, 3)
+        quadratic, data = tied.expand(expand_key, self.likelihood, jnp.zeros_like(tree[1]))
+        draw = self.condition(data).draw
+        step = tied.SubtreeStep(quadratic, data, draw, self.standardized, self.at_sites)
+        keys = jax.random.split(step_key, effort.num_steps or _TIED_STEPS)
+        new, moved = jax.lax.scan(lambda tree, key: step(tree, key), tree, keys)
+        tree, accepted = self._check(
+            accept_key, tree, new, lambda start, end: quadratic(end) - quadratic(start), effort
+        )
+        return tree, accepted * moved.mean(dtype=tree.dtype)
+
+    def _check(
+        self,
+        rng_key: PRNGKeyArray,
+        tree: Tree,
+        new: Tree,
+        stand_in: Callable[[Values, Values], Scalar],
+        effort: Effort,
+    ) -> tuple[Tree, Bool[Array, ""]]:
+        """Correct a move that was reversible under a stand-in for the likelihood.
+
+        ``stand_in`` gives its change. If it is the true one, as it should be, every move passes.
+        """
+        ends = self.at_sites(tree), self.at_sites(new)
+        change = self.likelihood.change(*ends)
+        accepted = -jax.random.exponential(rng_key) < change - stand_in(*ends)
+        # Far from the posterior, the two are so large that their rounding errors would decide.
+        accepted |= effort.settling & (change > 0)
+        return jnp.where(accepted, new, tree), accepted
 
     def _update_subtrees(
         self, rng_key: PRNGKeyArray, tree: Tree, ceiling: Int[Array, ""], settling: Array
@@ -151,7 +189,7 @@ class Target:
         if separable:
             change = self.likelihood.change_by_point(*f)
         else:
-            change = starts_block * self._change(*f)
+            change = starts_block * self.likelihood.change(*f)
 
         def by_block(values: Values) -> Values:
             return jax.ops.segment_sum(values, block, len(block), indices_are_sorted=True)[block]
@@ -163,16 +201,9 @@ class Target:
             | (settling & (by_block(change) > 0))
         )
         if separable:
-            error = self._change(f[0], jnp.where(accepted, f[1], f[0])) - change.sum(where=accepted)
-            accepted &= jnp.where(
-                settling, jnp.isfinite(error), -jax.random.exponential(total_key) < error
-            )
+            accepted &= self.likelihood.confirms(total_key, f, accepted, change, settling)
         rate = accepted.mean(where=moving & starts_block, dtype=tree.dtype)
         return jnp.where(accepted, proposal, tree), rate
-
-    def _change(self, start: Values, end: Values) -> Scalar:
-        before, after = jax.lax.map(self.likelihood.log_density, jnp.stack([start, end]))
-        return after - before
 
 
 def _grow_and_prune(

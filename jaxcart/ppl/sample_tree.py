@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpyro
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import constraints
+from numpyro.handlers import substitute
+from numpyro.primitives import _PYRO_STACK
 
 from jaxcart.arrays import Scalar
 from jaxcart.designs.partition import Partition, Ranks
+from jaxcart.ppl.density import with_finite_gradient
 from jaxcart.ppl.joint import JointDistribution
 from jaxcart.ppl.term import Tree, TreeTerm
 from jaxcart.ppl.term_arguments import read_model, read_scale
@@ -38,16 +41,13 @@ class TreeForTreeGibbs(JointDistribution):
 
     support = _Trees()
     pytree_data_fields = ("term", "partition", "scale", "ranks")
-    pytree_aux_fields = ("was_drawn",)
     remedy = "Call sample_tree outside it, and keep it around the likelihood alone."
 
     def __init__(self, term: TreeTerm, partition: Partition, scale: Scalar, ranks: Ranks) -> None:
         self.term, self.partition, self.scale, self.ranks = term, partition, scale, ranks
-        self.was_drawn = False
         super().__init__(_sample.eval_shape(term, jax.random.key(0), partition, scale).shape)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        self.was_drawn = True
         draw = jax.vmap(lambda key: _sample(self.term, key, self.partition, self.scale))
         return draw(jax.random.split(key, math.prod(sample_shape))).reshape(
             self.shape(sample_shape)
@@ -88,8 +88,16 @@ def sample_tree(
             "Predict with the partition that was fitted, not with one built from the new x."
         )
     recorded: Any = numpyro.deterministic(name, f)
-    # log_likelihood substitutes the stored f beside its tree, and that f is stale at new x.
-    return recorded if prior.was_drawn else f
+    return f if _are_from_one_sample(recorded, tree) else recorded
+
+
+def _are_from_one_sample(f: Any, tree: Any) -> bool:
+    """``log_likelihood`` substitutes the stored f beside its tree, and that f is stale at new x.
+
+    An f that is substituted on its own is meant. Only the handlers show which it is.
+    """
+    given = (handler.data or {} for handler in _PYRO_STACK if isinstance(handler, substitute))
+    return any({id(f), id(tree)} <= set(map(id, data.values())) for data in given)
 
 
 # NumPyro runs a model eagerly several times, and would otherwise compile each operation alone.
@@ -105,4 +113,4 @@ def _log_prob(term: TreeTerm, tree: Tree, partition: Partition, scale: Scalar) -
 
 @jax.jit
 def _evaluate(term: TreeTerm, tree: Tree, partition: Partition, ranks: Ranks) -> Array:
-    return term.evaluate(tree, partition, ranks)
+    return with_finite_gradient(term.evaluate(tree, partition, ranks))

@@ -99,12 +99,8 @@ def update_separable(
         better = (-jax.random.exponential(keys[2], (size,)) < log_ratio) | (settling & (gain > 0))
         accepted = reached & (levels == level) & better
 
-        both = jnp.stack([f, jnp.where(accepted[nodes], new_f, f)])
-        before, after = jax.lax.map(likelihood.log_density, both)
-        error = after - before - gain.sum(where=accepted)
-        accepted &= jnp.where(
-            settling, jnp.isfinite(error), -jax.random.exponential(keys[3]) < error
-        )
+        ends = jnp.stack([f, new_f])
+        accepted &= likelihood.confirms(keys[3], ends, accepted[nodes], change, settling)
 
         inside, finest = jnp.split(accepted[ancestors(2 * size, level)], 2)
         state = TableState(

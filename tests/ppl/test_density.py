@@ -1,6 +1,7 @@
 """Each kind of update against importance sampling from a prior written out in NumPy."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -12,17 +13,20 @@ from tree_terms import POINTS, SITE, X, assert_mean, num_leaves, prior_draws
 
 import jaxcart as jc
 from jaxcart.ppl import density as likelihood
+from jaxcart.ppl import tied
+from jaxcart.ppl.dependence import Form
 
 PARTITION = jc.Partition(X)
 Y = np.array([1.5, -1.0, -0.4, 2.5, 0.3, -0.9, -2.0])
 COVARIANCE = 0.8 * 0.6 ** np.abs(np.subtract.outer(X, X)) + 0.2 * np.eye(7)
 
 
-def check(log_likelihood, exact_log_likelihood, num_samples=4000):
+def check(log_likelihood, exact_log_likelihood, num_samples=4000, **options):
     def model():
         numpyro.factor("y", log_likelihood(jc.sample_tree("f", X, PARTITION)).sum())
 
-    mcmc = MCMC(jc.TreeGibbs(model), num_warmup=200, num_samples=num_samples, progress_bar=False)
+    kernel = jc.TreeGibbs(model, **options)
+    mcmc = MCMC(kernel, num_warmup=200, num_samples=num_samples, progress_bar=False)
     mcmc.run(jax.random.key(0))
     samples = mcmc.get_samples(group_by_chain=True)
 
@@ -45,21 +49,73 @@ def test_outliers_are_sampled_exactly_even_if_the_quadrature_is_wrong(monkeypatc
     )
 
 
-def test_correlated_noise_gets_a_slower_update_that_is_right():
+def correlated(f):
+    return dist.MultivariateNormal(f, COVARIANCE).log_prob(Y)
+
+
+def exact_correlated(f):
+    return stats.multivariate_normal.logpdf(Y - f, cov=COVARIANCE)
+
+
+def test_correlated_noise_even_if_large_subtrees_cannot_move(monkeypatch):
+    monkeypatch.setattr(tied, "_MOST_COEFFICIENTS", 4)
+    check(correlated, exact_correlated, num_samples=2000)
+
+
+def test_a_centred_term():
+    check(
+        lambda f: dist.Normal(f - f.mean()).log_prob(Y),
+        lambda f: stats.norm.logpdf(Y, f - f.mean(axis=1, keepdims=True)).sum(axis=1),
+    )
+
+
+def test_correlated_noise_with_heavy_tails_gets_a_slower_update_that_is_right():
     with pytest.warns(UserWarning, match="mixes slowly"):
         check(
-            lambda f: dist.MultivariateNormal(f, COVARIANCE).log_prob(Y),
-            lambda f: stats.multivariate_normal.logpdf(Y - f, cov=COVARIANCE),
+            lambda f: dist.MultivariateStudentT(4, f, np.linalg.cholesky(COVARIANCE)).log_prob(Y),
+            lambda f: stats.multivariate_t.logpdf(Y - f, shape=COVARIANCE, df=4),
             num_samples=2000,
         )
 
 
-@pytest.mark.slow
-def test_a_centred_term_gets_a_slower_update_that_is_right():
+@pytest.mark.parametrize("form", [Form.GAUSSIAN, Form.SEPARABLE, Form.TIED], ids=lambda f: f.name)
+def test_a_misread_model_is_still_sampled_exactly(monkeypatch, form):
+    def log_likelihood(f):
+        steps = (f[..., :-1] - f[..., 1:]) ** 2
+        return -((Y - f) ** 2).sum(-1) / 4 - (steps / (1 + steps)).sum(-1) / 2
+
+    monkeypatch.setattr(likelihood, "form_of", lambda *_: form)
+    check(log_likelihood, log_likelihood, num_samples=12_000)
+
+
+def test_a_gradient_that_is_wrong_only_steers():
+    damped = jax.custom_jvp(lambda f: f)
+    damped.defjvps(lambda tangent, *_: tangent / 10)
+    check(
+        lambda f: dist.Normal(damped(f)).log_prob(Y),
+        lambda f: stats.norm.logpdf(Y, f).sum(axis=1),
+        num_samples=12_000,
+    )
+
+
+def test_gradients_that_are_nan_in_a_branch_not_taken():
+    y = np.where(Y < -1.5, np.nan, Y)
+    check(
+        lambda f: jnp.where(np.isnan(y), 0, -((y - jnp.sqrt(jnp.maximum(f, 0))) ** 2)),
+        lambda f: -np.nansum((y - np.sqrt(np.maximum(f, 0))) ** 2, axis=1),
+    )
+
+
+def test_a_while_loop_in_forward_mode():
+    def doubled(f):
+        return jax.lax.while_loop(lambda s: s[0] < 1, lambda s: (s[0] + 1, 2 * s[1]), (0, f))[1]
+
     with pytest.warns(UserWarning, match="mixes slowly"):
         check(
-            lambda f: dist.Normal(f - f.mean()).log_prob(Y),
-            lambda f: stats.norm.logpdf(Y, f - f.mean(axis=1, keepdims=True)).sum(axis=1),
+            lambda f: dist.Normal(doubled(f), 2.0).log_prob(Y),
+            lambda f: stats.norm.logpdf(Y, 2 * f, 2).sum(axis=1),
+            num_samples=2000,
+            forward_mode_differentiation=True,
         )
 
 

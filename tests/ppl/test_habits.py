@@ -91,6 +91,27 @@ def test_f_can_be_substituted_to_simulate_data():
     np.testing.assert_allclose(sites["y"]["fn"].mean, Y)
 
 
+def test_f_can_be_substituted_beside_samples(fitted):
+    without = handlers.substitute(model, {"f": jnp.zeros(20)})
+    samples = fitted.get_samples()
+    scores = Predictive(without, samples)(KEY, X)["y"] / samples["sigma"][:, None]
+    assert stats.kstest(np.ravel(scores), "norm").pvalue > 1e-3
+
+
+def test_the_potential_energy_is_that_of_the_draw():
+    def fixed_noise():
+        f = jc.sample_tree("f", X, PARTITION, scale=2.0, model=STEPS)
+        numpyro.sample("y", dist.Normal(f, 0.3), obs=Y)
+
+    kernel = jc.TreeGibbs(fixed_noise, find_heuristic_step_size=True)
+    options = {"num_chains": 2, "chain_method": "vectorized", "progress_bar": False}
+    mcmc = MCMC(kernel, num_warmup=40, num_samples=10, **options)
+    mcmc.run(KEY, extra_fields=("potential_energy",))
+    trees = mcmc.get_samples()["f_tree"]
+    expected = jax.vmap(lambda tree: -log_density(fixed_noise, (), {}, {"f_tree": tree})[0])(trees)
+    np.testing.assert_allclose(mcmc.get_extra_fields()["potential_energy"], expected, atol=1e-3)
+
+
 def test_scale_is_the_prior_sd_of_f():
     f = np.asarray(Predictive(model, num_samples=4000)(KEY, X[:5])["f"])
     np.testing.assert_allclose(f.std(axis=0), 2, rtol=4.5 / np.sqrt(2 * 4000))
