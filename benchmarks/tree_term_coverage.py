@@ -1,53 +1,85 @@
-"""Coverage of the band for f in y = b z + f(x) + noise, at n = 1024 with b and the noise unknown.
+"""Coverage of the band of a NumPyro term over random truths, with the other sites unknown.
 
-python benchmarks/tree_term_coverage.py [replicates]
+python benchmarks/tree_term_coverage.py [MODEL ...] [--replicates N]
+
+The model is intercept + b z + f(x) at 400 rows, on the scale of the link, and the band is for f
+less its mean. "three terms" adds two more trees and 20 random intercepts, under Gaussian noise.
 """
 
-import sys
+import argparse
+import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from numpyro.infer import MCMC
 
 import jaxcart as jc
-from jaxcart.ppl.conditional import PooledConditional
 
-N, NUM_KEPT = 1024, 16
-X = np.arange(1, N + 1) / N
-Z = 2 * X + np.random.default_rng(0).standard_normal(N)  # correlated with x
-PARTITION = jc.Partition(X)
+N, RNG = 400, np.random.default_rng(0)
+X = np.column_stack([(np.arange(N) + 0.5) / N, *RNG.random((2, N))])
+Z = X[:, 0] + RNG.standard_normal(N) - 0.5  # correlated with x
+GROUP = RNG.integers(20, size=N)
+PARTITIONS = [jc.Partition(x) for x in X.T]
+LOUD, FAINT = jc.families.curves(), jc.families.curves(sd=(0.3, 1.5))
+# The law, given its link and a spread; the intercept; the truths; and the prior sd of f.
+MODELS = {
+    "Gaussian": (dist.Normal, 0.0, LOUD, 3.0),
+    "Student-t": (functools.partial(dist.StudentT, 4.0), 0.0, LOUD, 3.0),
+    "Poisson": (lambda eta, _: dist.Poisson(jnp.exp(eta)), 1.0, FAINT, 1.0),
+    "negative binomial": (lambda e, s: dist.NegativeBinomial2(jnp.exp(e), 2 / s), 1.0, FAINT, 1.0),
+    "Bernoulli": (lambda eta, _: dist.Bernoulli(logits=eta), 0.0, FAINT, 1.0),
+    "three terms": (dist.Normal, 0.0, LOUD, 3.0),
+}
 
 
-def model(y):
-    b = numpyro.sample("b", dist.Normal(0.0, 3.0))
-    sigma = numpyro.sample("sigma", dist.HalfNormal(3.0))
-    f = jc.sample_tree("f", X, PARTITION, scale=3.0)
-    numpyro.sample("y", dist.Normal(b * Z + f, sigma), obs=y)
+def model(law, scale, num_terms, y):
+    eta = numpyro.sample("a", dist.Normal(0, 3)) + numpyro.sample("b", dist.Normal()) * Z
+    for k in range(num_terms):
+        eta += jc.sample_tree(f"f{k}", X[:, k], PARTITIONS[k], scale=scale)
+    if num_terms > 1:
+        effects = dist.Normal(0, numpyro.sample("group sd", dist.HalfNormal())).expand([20])
+        eta += numpyro.sample("effects", effects)[GROUP]
+    numpyro.sample("y", law(eta, numpyro.sample("spread", dist.HalfNormal(3))), obs=y)
 
 
-@jax.jit
-def replicate(rng_key, truth):
-    """What ``TreeConditional(model, samples, y).band()`` does, compiled once for all data sets."""
-    noise_key, chain_key = jax.random.split(rng_key)
-    y = 1.5 * Z + truth + jax.random.normal(noise_key, (N,))
-    mcmc = MCMC(
-        jc.TreeGibbs(model), num_warmup=60, num_samples=3 * NUM_KEPT, thinning=3, progress_bar=False
-    )
-    mcmc.run(chain_key, y)
+def measure(name, count):
+    law, intercept, families, scale = MODELS[name]
+    num_terms = 3 if name == "three terms" else 1
+    own = functools.partial(model, law, scale, num_terms)
 
-    def term(b, sigma):
-        return jc.TreeRegression(X, PARTITION, b * Z, sigma, scale=3.0).noisy_tree, y
+    @jax.jit
+    def replicate(rng_key, truths):
+        group_key, noise_key, chain_key = jax.random.split(rng_key, 3)
+        effects = (num_terms > 1) * jax.random.normal(group_key, (20,))[GROUP]
+        y = law(intercept + 0.3 * Z + truths.sum(0) + effects, 1.0).sample(noise_key)
+        options = {"num_warmup": 150, "num_samples": 128, "thinning": 4, "progress_bar": False}
+        mcmc = MCMC(jc.TreeGibbs(own), **options)
+        mcmc.run(chain_key, y)
+        # This is ``band()`` without its dates and labels, so that it compiles once.
+        term = jc.TreeConditional(own, mcmc.get_samples(), y, site="f0", centered=True)
+        band = term._pool().band(0.95)
+        return band.contains(truths[0] - truths[0].mean()), jnp.log(band.width.mean())
 
-    samples = mcmc.get_samples()
-    band = PooledConditional.of(*jax.vmap(term)(samples["b"], samples["sigma"])).band(0.95)
-    return band.contains(truth), band.width.mean()
+    rows, names = [], list(families)
+    for index in range(count):
+        *keys, key = jax.random.split(jax.random.key(index), num_terms + 1)
+        chosen = [names[(index + 3 * k) % len(names)] for k in range(num_terms)]
+        truths = [families[chosen[k]].draw(keys[k], np.sort(X[:, k])) for k in range(num_terms)]
+        truths = [f[x.argsort().argsort()] for f, x in zip(truths, X.T, strict=False)]
+        rows.append((chosen[0], *map(float, replicate(key, jnp.stack(truths)))))
+    table = pd.DataFrame(rows, columns=["truth", "covered", "width"])
+    print(f"{name}: {table.covered.mean():.3f} @ {np.exp(table.width.mean()):.2f}")
+    print("   ", table.groupby("truth", sort=False).covered.mean().round(2).to_dict(), flush=True)
 
 
 if __name__ == "__main__":
-    keys = jax.random.split(jax.random.key(0), int(sys.argv[1]) if sys.argv[1:] else 100)
-    for name in ("sine", "heavisine", "step", "blocks"):
-        truth = jc.signals.on_grid(name, N)
-        covered, width = np.mean([replicate(key, truth) for key in keys], axis=0)
-        print(f"{name}: coverage {covered:.3f} at width {width:.2f}", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--replicates", type=int, default=200)
+    arguments = parser.parse_args()
+    for name in arguments.models:
+        measure(name, arguments.replicates)

@@ -29,8 +29,8 @@ from jaxcart.pools.pooled_trees import PooledPosterior
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form
+from jaxcart.ppl.exact_tree import ExactTree
 from jaxcart.ppl.polynomial_tree import PolynomialTree
-from jaxcart.ppl.redraw import ExactTree
 from jaxcart.ppl.regression import NoisyTree, Rows, TreeRegression
 from jaxcart.ppl.sample_tree import TREE_SUFFIX, FreeValues, TreeForTreeGibbs
 
@@ -97,11 +97,9 @@ class TreeConditional:
 
         Its mean is a better estimate of f than one tree's. Its data are y less the other terms.
         """
-        size = len(next(iter(self._samples.values())))
-        kept = np.linspace(0, size - 1, min(size, _MOST_POOLED)).round().astype(int)
-        terms, y = self._read_all({k: v[kept] for k, v in self._samples.items()}, self._samples)
+        posterior = self._pool()
+        terms, y = posterior.terms, posterior.y
         (points,), site = self._partition.columns, np.asarray(terms.ranks)[0, :, 0]
-        posterior = PooledConditional.of(terms, y, self._centered)
         if _is_default(terms.term):
             posterior = dataclasses.replace(posterior, promise=Promise.MEASURED)
         others = np.asarray(terms.loc) + np.asarray(posterior.levels)[:, None]
@@ -113,6 +111,12 @@ class TreeConditional:
         layout = dataclasses.replace(line_layout(points.values), point_of_row=site)
         solution = Solution(posterior, posterior, Units(), 1.0, None, y.dtype)
         return Fit(data, terms.term, Gaussian(), layout, solution)
+
+    def _pool(self) -> PooledConditional:
+        size = len(next(iter(self._samples.values())))
+        kept = np.linspace(0, size - 1, min(size, _MOST_POOLED)).round().astype(int)
+        terms, y = self._read_all({k: v[kept] for k, v in self._samples.items()}, self._samples)
+        return PooledConditional.of(terms, y, self._centered)
 
 
 class PooledConditional(Posterior):

@@ -102,7 +102,9 @@ def _outputs(equation: JaxprEqn, inputs: list[_Dependence]) -> list[_Dependence]
     if name in _CUSTOM_CALLS:  # its derivative need not be that of the polynomial that it may be
         outputs = _follow(params["call_jaxpr"], inputs)
         return [each._replace(degree=math.inf) if each.degree else each for each in outputs]
-    if not any(each.degree for each in inputs):
+    # NumPyro checks that a value is a number. Such tests of a polynomial hardly ever change.
+    is_check = name in ("eq", "ne", "is_finite") and all(each.degree < math.inf for each in inputs)
+    if is_check or not any(each.degree for each in inputs):
         return [_Dependence(0, _name(equation, inputs, place)) for place in range(count)]
     if name == "scan":
         return [_Dependence(degree, _TANGLED) for degree in _scan_degrees(equation, inputs)]

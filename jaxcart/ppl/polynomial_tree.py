@@ -15,7 +15,8 @@ from jaxcart.leaves.polynomial import PolynomialLeaf, PolynomialPosterior, Trian
 from jaxcart.pools.pooled_trees import PooledTrees
 from jaxcart.ppl import packing
 from jaxcart.ppl.density import Density
-from jaxcart.ppl.redraw import ExactTree, Target
+from jaxcart.ppl.exact_tree import Conjugate, ExactTree
+from jaxcart.ppl.redraw import Target
 from jaxcart.ppl.term import Effort, Tree, TreeTerm
 from jaxcart.trees import heap
 from jaxcart.trees.priors import GaltonWatson, SplitPrior
@@ -116,8 +117,8 @@ class PolynomialTree(TreeTerm):
             normal = packing.unpack(jnp.stack([heights, slots]), self.max_degree)
             return self._from_normal(heights, jnp.stack(normal), scale)
 
-        target = Target(condition, likelihood.through(ranks[:, 0]), at_sites, standardized, scale)
-        return target.update(rng_key, tree, effort)
+        prior = Conjugate(condition, at_sites, standardized, self.max_degree)
+        return Target(prior, likelihood.through(ranks[:, 0]), scale).update(rng_key, tree, effort)
 
     def pool(
         self, data: WorkingData, partition: Partition, scale: Scalar, num_grids: int

@@ -10,12 +10,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxcart.arrays import Scalar
-from jaxcart.data.working import WorkingData
 from jaxcart.kernels import grow_prune, moves
-from jaxcart.pools.pooled_trees import Node, PooledTrees
 from jaxcart.ppl import packing, tied
 from jaxcart.ppl.density import Density, Values
 from jaxcart.ppl.dependence import Form
+from jaxcart.ppl.exact_tree import Conjugate, ExactTree
 from jaxcart.ppl.packing import Heights
 from jaxcart.ppl.term import Effort, Tree
 from jaxcart.trees import heap
@@ -26,58 +25,11 @@ _TIED_STEPS = 32
 
 
 @dataclasses.dataclass(frozen=True)
-class ExactTree:
-    """The posterior of one tree on the unshifted grid, given Gaussian data."""
-
-    trees: PooledTrees
-    nodes: Node
-    num_sites: int
-
-    @classmethod
-    def of(cls, trees: PooledTrees, num_sites: int) -> ExactTree:
-        return cls(trees, trees.nodes(), num_sites)
-
-    def split_log_odds(self) -> Values:
-        """Of the node that cuts just left of each site."""
-        return self.nodes.split_log_odds[self._cells(packing.node_heights(self.num_sites))]
-
-    def log_evidence(self, heights: Heights, stays_leaf: Bool[Array, " sites"]) -> Values:
-        """Of the cell around each site, as one leaf or else with its subtree summed out."""
-        cells = self._cells(heights)
-        as_leaf = self.nodes.leaf.log_evidence[cells]
-        return jnp.where(stays_leaf, as_leaf, self.nodes.log_evidence[cells])
-
-    def draw(self, rng_key: PRNGKeyArray, current: Heights, ceiling: Int[Array, ""] | int) -> Tree:
-        """A new tree that agrees with the ``current`` one on all splits above ``ceiling``."""
-        tree_key, leaf_key = jax.random.split(rng_key)
-        drawn = jax.random.bernoulli(tree_key, jax.nn.sigmoid(self.split_log_odds()))
-        free = packing.node_heights(self.num_sites) <= ceiling
-        return self.fill(
-            leaf_key, packing.grow(jnp.where(free, drawn, packing.starts_cell(current)))
-        )
-
-    def draw_whole(self, rng_key: PRNGKeyArray) -> Tree:
-        unused = jnp.zeros(self.num_sites, jnp.int32)
-        return self.draw(rng_key, unused, heap.depth_for(self.num_sites))
-
-    def fill(self, rng_key: PRNGKeyArray, heights: Heights) -> Tree:
-        """Conjugate coefficients for the given leaves."""
-        cells = self._cells(heights)
-        leaves = jax.tree.map(lambda field: field[cells], self.nodes.leaf)
-        return packing.pack(heights, leaves.sample(rng_key))
-
-    def _cells(self, heights: Heights) -> Int[Array, " sites"]:
-        return self.trees.grids.cell(0, heights, jnp.arange(self.num_sites))
-
-
-@dataclasses.dataclass(frozen=True)
 class Target:
-    """A prior that is conjugate to Gaussian data, times any likelihood of f at the sites."""
+    """A prior, times any likelihood of f at the sites."""
 
-    condition: Callable[[WorkingData], ExactTree]
+    prior: Conjugate
     likelihood: Density
-    at_sites: Callable[[Tree], Values]
-    standardized: Callable[[Heights, Values], Tree]  # from N(0, 1) coefficients in the slots
     scale: Scalar
 
     def update(self, rng_key: PRNGKeyArray, tree: Tree, effort: Effort) -> tuple[Tree, Scalar]:
@@ -107,7 +59,7 @@ class Target:
     ) -> tuple[Tree, Scalar]:
         tree_key, leaf_key, accept_key = jax.random.split(rng_key, 3)
         data, _ = self.likelihood.gaussian(jnp.zeros_like(tree[1]), self.scale)
-        posterior = self.condition(data)
+        posterior = self.prior.condition(data)
         if effort.moves == "redraw":
             new, rate = posterior.draw_whole(tree_key), jnp.ones((), tree.dtype)
         else:
@@ -125,15 +77,13 @@ class Target:
         self, rng_key: PRNGKeyArray, tree: Tree, effort: Effort
     ) -> tuple[Tree, Scalar]:
         expand_key, step_key, accept_key = jax.random.split(rng_key, 3)
-        quadratic, data = tied.expand(expand_key, self.likelihood, jnp.zeros_like(tree[1]))
-        draw = self.condition(data).draw
-        step = tied.SubtreeStep(quadratic, data, draw, self.standardized, self.at_sites)
-        keys = jax.random.split(step_key, effort.num_steps or _TIED_STEPS)
-        new, moved = jax.lax.scan(lambda tree, key: step(tree, key), tree, keys)
+        quadratic, precisions = tied.expand(expand_key, self.likelihood, jnp.zeros_like(tree[1]))
+        sweep = tied.Sweep(quadratic, self.prior, effort.settling)
+        new, rate = sweep.run(step_key, tree, precisions, effort.num_steps or _TIED_STEPS)
         tree, accepted = self._check(
             accept_key, tree, new, lambda start, end: quadratic(end) - quadratic(start), effort
         )
-        return tree, accepted * moved.mean(dtype=tree.dtype)
+        return tree, rate * accepted
 
     def _check(
         self,
@@ -147,7 +97,7 @@ class Target:
 
         ``stand_in`` gives its change. If it is the true one, as it should be, every move passes.
         """
-        ends = self.at_sites(tree), self.at_sites(new)
+        ends = self.prior.at_sites(tree), self.prior.at_sites(new)
         change = self.likelihood.change(*ends)
         accepted = -jax.random.exponential(rng_key) < change - stand_in(*ends)
         # Far from the posterior, the two are so large that their rounding errors would decide.
@@ -172,9 +122,9 @@ class Target:
         moving = separable | (block == jax.random.choice(pick_key, block))
 
         def visit(tree: Tree, is_current: Array) -> tuple[Tree, Any]:
-            f = self.at_sites(tree)
+            f = self.prior.at_sites(tree)
             data = self.likelihood.approximate(f, self.scale)
-            posterior = self.condition(data)
+            posterior = self.prior.condition(data)
             log_evidence = posterior.log_evidence(block_heights, heights > ceiling)
             proposal = jax.lax.cond(
                 is_current,

@@ -153,6 +153,32 @@ def test_a_conditional_names_what_it_lacks():
         jc.TreeConditional(model, samples | {"b": np.ones(2)}, True)
 
 
+def test_a_poisson_term_has_the_band_of_its_working_data():
+    x = np.arange(40)
+    truth, partition = np.where(x > 14, 5.0, 4.0), jc.Partition(x)
+    y = np.random.default_rng(0).poisson(np.exp(truth))
+
+    def counts():
+        f = jc.sample_tree("f", x, partition, scale=4.0)
+        numpyro.sample("y", dist.Poisson(jax.numpy.exp(f)), obs=y)
+
+    def logs():
+        law = jc.TreeRegression(x, partition, noise_scale=np.exp(-truth / 2), scale=4.0)
+        numpyro.sample("y", law, obs=truth + y / np.exp(truth) - 1)
+
+    mcmc = MCMC(jc.TreeGibbs(counts), num_warmup=50, num_samples=16, progress_bar=False)
+    mcmc.run(KEY)
+    term = jc.TreeConditional(counts, mcmc.get_samples())
+    band, expected = term.band(), jc.TreeConditional(logs, {"unused": np.zeros(1)}).band()
+    assert band.contains(truth)
+    np.testing.assert_allclose(band.center, expected.center, atol=0.02)  # a row's sd is 0.1
+    assert band.width.mean() == pytest.approx(expected.width.mean(), rel=0.1)
+    assert term.pooled.band(method="contrast", over=(15, 39), against=(0, 14)).contains(1.0)
+    assert term.pooled.slope().band().compare(0.0).max() == 1
+    with pytest.raises(ValueError, match="need Gaussian noise"):
+        term.sample(KEY)
+
+
 def test_the_band_pools_over_grids_and_samples():
     x, z = np.arange(40), np.cos(np.arange(40))
     truth, partition = 2.0 * (x > 14), jc.Partition(x)

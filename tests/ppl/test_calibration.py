@@ -9,7 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro.infer import MCMC, Predictive
-from scipy import stats
+from scipy import linalg, stats
 from tree_terms import num_leaves
 
 import jaxcart as jc
@@ -22,9 +22,17 @@ LAWS = {
     "student": lambda eta, spread: dist.StudentT(4.0, eta, spread),
     "gaussian": lambda eta, spread: dist.Normal(eta, spread),
     "log noise": lambda eta, spread: dist.Normal(eta, spread),
+    "autoregressive": lambda eta, spread: dist.MultivariateNormal(
+        eta, scale_tril=spread * np.linalg.cholesky(linalg.toeplitz(0.8 ** np.arange(len(eta))))
+    ),
 }
 # The laws of a group share one compilation: each data set masks all of them but one.
-GROUPS = [("poisson", "negative binomial", "bernoulli", "student"), ("gaussian",), ("log noise",)]
+GROUPS = [
+    ("poisson", "negative binomial", "bernoulli", "student"),
+    ("gaussian",),
+    ("log noise",),
+    ("autoregressive",),
+]
 
 
 def model(x, partition, max_degree, laws, active, data):

@@ -6,6 +6,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC
 from scipy import stats
 from scipy.special import softmax
@@ -62,6 +63,21 @@ def test_correlated_noise_even_if_large_subtrees_cannot_move(monkeypatch):
     check(correlated, exact_correlated, num_samples=2000)
 
 
+def test_a_long_series_with_correlated_noise_mixes():
+    x = np.arange(128)
+    y = 4.0 * (x > 50) + jc.Autoregressive(0.8)(jax.random.key(0), (128,))
+    partition = jc.Partition(x)
+
+    def model():
+        noise = y - jc.sample_tree("f", x, partition, scale=3.0)
+        numpyro.sample("first", dist.Normal(), obs=noise[0])
+        numpyro.sample("rest", dist.Normal(0.8 * noise[:-1], 0.6), obs=noise[1:])
+
+    mcmc = MCMC(jc.TreeGibbs(model), num_warmup=100, num_samples=500, progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    assert effective_sample_size(np.asarray(mcmc.get_samples(True)["f"], float)).min() > 50
+
+
 def test_a_centred_term():
     check(
         lambda f: dist.Normal(f - f.mean()).log_prob(Y),
@@ -81,11 +97,20 @@ def test_correlated_noise_with_heavy_tails_gets_a_slower_update_that_is_right():
 @pytest.mark.parametrize("form", [Form.GAUSSIAN, Form.SEPARABLE, Form.TIED], ids=lambda f: f.name)
 def test_a_misread_model_is_still_sampled_exactly(monkeypatch, form):
     def log_likelihood(f):
+        """No stand-in has lighter tails, or the Monte Carlo error would not be finite."""
         steps = (f[..., :-1] - f[..., 1:]) ** 2
-        return -((Y - f) ** 2).sum(-1) / 4 - (steps / (1 + steps)).sum(-1) / 2
+        return -((Y - f) ** 2).sum(-1) / 4 - (steps / 8 + steps**2 / 40).sum(-1)
 
     monkeypatch.setattr(likelihood, "form_of", lambda *_: form)
     check(log_likelihood, log_likelihood, num_samples=12_000)
+
+
+@pytest.mark.parametrize(("tie", "is_confirmed"), [(0.0, True), (0.01, False)])
+def test_blocks_that_feel_each_other_are_never_accepted_apart(tie, is_confirmed):
+    density = likelihood.Density(lambda f: tie * f[0] * f[1] - (f**2).sum(), Form.SEPARABLE)
+    ends, moved = jnp.array([[1.0, 1.0], [0.0, 0.0]]), jnp.array([True, False])
+    confirmed = density.confirms(jax.random.key(0), ends, moved, jnp.zeros(2), False)
+    assert confirmed == is_confirmed  # the true change is above the estimate in both
 
 
 def test_a_gradient_that_is_wrong_only_steers():

@@ -62,6 +62,7 @@ CASES = {
         "outer": lambda f: f[:, None] * f,
         "one function, two indices": lambda f: take(f, INDEX) * take(f, INDEX[::-1]),
         "scanned": lambda f: jax.lax.scan(lambda a, b: (b, (a - b) ** 2), 0.0, f)[1],
+        "observed": lambda f: dist.Normal(f[:-1] / 2, validate_args=True).log_prob(f[1:] - Y[1:]),
         "solved": lambda f: f * jnp.linalg.solve(np.eye(4) + 0.5, f),
         "ravelled": lambda f: spread(f, (2, 4, 1)) * spread(f, (1, 4, 2)),
         "summed down": lambda f: (f[:, None] * np.ones((4, 4))).sum(0) ** 2,

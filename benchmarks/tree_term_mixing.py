@@ -1,0 +1,53 @@
+"""How a tree term mixes under AR(1) noise of 0.8 at n = 500, with all of the noise unknown.
+
+python benchmarks/tree_term_mixing.py [SIGNAL ...]
+"""
+
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+from numpyro.infer import MCMC
+
+import jaxcart as jc
+
+N, NUM_CHAINS = 500, 4
+X = np.arange(N)
+PARTITION = jc.Partition(X)
+
+
+def model(y):
+    rho = numpyro.sample("rho", dist.Uniform(-1, 1))
+    sigma = numpyro.sample("sigma", dist.HalfNormal(3.0))
+    noise = y - jc.sample_tree("f", X, PARTITION, scale=3.0)
+    numpyro.sample("first", dist.Normal(0, sigma), obs=noise[0])
+    numpyro.sample(
+        "rest", dist.Normal(rho * noise[:-1], sigma * jnp.sqrt(1 - rho**2)), obs=noise[1:]
+    )
+
+
+@jax.jit
+def chain(rng_key, y):
+    mcmc = MCMC(jc.TreeGibbs(model), num_warmup=500, num_samples=1000, progress_bar=False)
+    mcmc.run(rng_key, y)
+    return mcmc.get_samples()["f"]
+
+
+if __name__ == "__main__":
+    for index, name in enumerate(sys.argv[1:] or ["sine", "step", "heavisine", "blocks"]):
+        noise_key, *keys = jax.random.split(jax.random.key(index), 1 + NUM_CHAINS)
+        y = jc.signals.on_grid(name, N) + jc.Autoregressive(0.8)(noise_key, (N,))
+        start = time.perf_counter()
+        f = np.array([chain(key, y) for key in keys], float)
+        sizes = effective_sample_size(f) / NUM_CHAINS
+        print(
+            f"{name}: effective draws in 1,000: least {sizes.min():.0f}, median "
+            f"{np.median(sizes):.0f}; worst R-hat {split_gelman_rubin(f).max():.3f}; "
+            f"{(time.perf_counter() - start) / NUM_CHAINS:.1f} s a chain",
+            flush=True,
+        )
