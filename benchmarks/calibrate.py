@@ -56,7 +56,8 @@ def replicates(experiment, indices):
     """For each: the band's ingredients, the truth on their scale, and the unit of that scale."""
 
     def one(index):
-        f, layout, solution = experiment.simulate(index)
+        draw = experiment.draw(index)
+        f, layout, solution = draw.truth, draw.layout, experiment.fit(draw)
         linked, points = solution.posterior, layout.point_of_row
         whole = linked.trees.mean()
         link = experiment.likelihood.link(solution.units.standardize(f.ravel()))

@@ -148,9 +148,16 @@ class PooledConditional(Posterior):
         levels = centered * means[:, rows].mean(axis=1)
         means -= levels[:, None]
         parts = jax.tree.map(lambda values: values.mean(axis=0), each)
-        # What the other terms leave in doubt is shared by all points, and no sign of roughness.
-        doubts = parts.doubts._replace(shared=means.std(axis=0)[None])
-        parts = parts._replace(means=parts.means - levels.mean(), doubts=doubts)
+        # The doubt that other terms leave about the level of f is one error, which all points
+        # share. The rest may peak anywhere, as the trees' own does.
+        common = means[:, rows].mean(axis=1, keepdims=True)
+        local = (means - common).var(axis=0)
+        parts = parts._replace(
+            means=parts.means - levels.mean(),
+            variances=parts.variances + local,
+            own_variance=parts.own_variance + local,
+            doubts=parts.doubts._replace(shared=jnp.full_like(means[:1], common.std())),
+        )
         center, variance = means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)
         return PooledConditional(terms, y, levels, center[:size], variance[:size], parts)
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt
 
-from jaxcart.arrays import AnyArray
+from jaxcart.arrays import AnyArray, Scalar
 from jaxcart.designs.design import Layout
 from jaxcart.designs.line import line_layout
 from jaxcart.engine.bound import at_rows
@@ -30,6 +30,23 @@ class Scores(NamedTuple):
     sup_error: Float[AnyArray, "*replicates"]
     rmse: Float[AnyArray, "*replicates"]
     converged: Bool[AnyArray, "*replicates"]
+    checksum: Float[AnyArray, "*replicates"]  # of the truth and the data; NaN if none was stored
+
+
+class Draw(NamedTuple):
+    """The truth and the data of one replicate."""
+
+    truth: Float[Array, "*shape"]
+    layout: Layout
+    problem: Problem
+    fit_key: PRNGKeyArray
+
+    @property
+    def checksum(self) -> Scalar:
+        """A sum of positive terms, so that another device changes it only by rounding."""
+        f, y, size = jnp.ravel(self.truth), self.problem.y, self.problem.size
+        weights = 2 + jnp.cos(jnp.arange(len(y)) % 1009)
+        return jnp.mean(weights * (jnp.abs(y - size * f) + jnp.abs(f - f.mean())))
 
 
 class NamedBand(eqx.Module):
@@ -63,8 +80,8 @@ class Experiment(eqx.Module):
     known_noise: bool = eqx.field(static=True)
     standardize: bool = eqx.field(static=True)
 
-    def simulate(self, index: Int[Array, ""]) -> tuple[Array, Layout, Solution]:
-        """A truth, and the fit to its data. They depend on the key and the index alone."""
+    def draw(self, index: Int[Array, ""]) -> Draw:
+        """It depends on the key and the index alone."""
         key = jax.random.wrap_key_data(jnp.asarray(self.key_data), impl=KEY_KIND)
         key = jax.random.fold_in(key, index)
         design_key, noise_key, fit_key = jax.random.split(key, 3)
@@ -88,14 +105,15 @@ class Experiment(eqx.Module):
             told = jnp.min(scale)
             weights = jnp.ravel(told / scale) ** 2 if jnp.ndim(scale) else None
         problem = Problem(jnp.ravel(y), weights, size.ravel(), told)
-        return (
-            f,
-            layout,
-            solve(self.model, layout, self.likelihood, problem, fit_key, self.standardize),
-        )
+        return Draw(f, layout, problem, fit_key)
+
+    def fit(self, draw: Draw) -> Solution:
+        _, layout, problem, key = draw
+        return solve(self.model, layout, self.likelihood, problem, key, self.standardize)
 
     def replicate(self, index: Int[Array, ""]) -> Scores:
-        f, layout, solution = self.simulate(index)
+        draw = self.draw(index)
+        f, layout, solution = draw.truth, draw.layout, self.fit(draw)
         posterior = at_rows(solution, layout, self.shape, on_host=False)
         # Unscaled, a named model hands over its own posterior, with its trees and its sets.
         is_plain = not (self.standardize or self.model.is_own_pilot) and self.likelihood.is_linear
@@ -109,4 +127,5 @@ class Experiment(eqx.Module):
             sup_error=jnp.abs(error).max(),
             rmse=jnp.sqrt(jnp.mean(error**2)),
             converged=jnp.asarray(posterior.converged),
+            checksum=draw.checksum,
         )

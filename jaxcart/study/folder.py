@@ -49,7 +49,9 @@ def read_chunks(folder: Path, setting: int) -> list[Chunk]:
     for path in sorted(folder.glob(f"chunk-{setting}-*.npz")):
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-                chunks.append((stored["indices"], Scores(*(stored[k] for k in Scores._fields))))
+                indices = stored["indices"]
+                arrays = {"checksum": np.full(len(indices), np.nan), **stored}
+                chunks.append((indices, Scores(*(arrays[name] for name in Scores._fields))))
         except zipfile.BadZipFile, EOFError, KeyError, ValueError:
             warnings.warn(f"{path} is damaged, and was left out. You may delete it.", stacklevel=3)
     return chunks

@@ -8,6 +8,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_complete
 from pathlib import Path
 
 import cloudpickle
+import equinox as eqx
 import jax
 import numpy as np
 from tqdm.auto import tqdm
@@ -38,9 +39,8 @@ def run(
             work = functools.partial(_work, job, size, jax.enable_x64.value)
             stored = [] if folder is None else storage.read_chunks(folder, setting)
             if stored:
-                indices, scores = stored[0]
-                repeated = pool.submit(work, indices[: min(size, 4)]).result()
-                _require_same(repeated, scores, folder)
+                repeated = pool.submit(work, stored[0][0][: min(size, 4)])
+                _require_same(experiment, repeated, stored, folder)
             done.append([_before(chunk, num_replicates) for chunk in stored])
             missing = np.setdiff1d(
                 np.arange(num_replicates), np.concatenate([[], *(c[0] for c in stored)])
@@ -105,12 +105,27 @@ def _before(chunk: Chunk, num_replicates: int) -> Chunk:
     return chunk[0][wanted], Scores(*(values[wanted] for values in chunk[1]))
 
 
-def _require_same(repeated: Scores, stored: Scores, folder: Path | None) -> None:
-    """Names cannot tell that a function or a model was edited. Running it again can."""
-    for new, old in zip(repeated, stored, strict=True):
-        if not np.allclose(new, old[: len(new)], rtol=1e-3, atol=0, equal_nan=True):
-            raise ValueError(
-                f"{folder} holds another study: its replicates come out differently now, so a "
-                "function, the model or the version of jaxcart has changed. Use another folder. "
-                "load_study(folder) reads this one as it is."
-            )
+def _require_same(
+    experiment: Experiment, repeated: Future[Scores], stored: list[Chunk], folder: Path | None
+) -> None:
+    """Names cannot tell that a function or a model was edited. Running it again can.
+
+    The first few fits are ``repeated``. Data cost little, so all of them are drawn again.
+    """
+    indices = np.concatenate([indices for indices, _ in stored])
+    sums = np.concatenate([scores.checksum for _, scores in stored])
+    differ = np.abs(np.asarray(_checksums(experiment, indices)) - sums) > 1e-5 * sums
+    pairs = zip(repeated.result()[:-1], stored[0][1][:-1], strict=True)
+    if differ.any() or not all(
+        np.allclose(new, old[: len(new)], rtol=1e-3, atol=0, equal_nan=True) for new, old in pairs
+    ):
+        raise ValueError(
+            f"{folder} holds another study: its replicates come out differently now, so a "
+            "function, the model or the version of jaxcart has changed. Use another folder. "
+            "load_study(folder) reads this one as it is."
+        )
+
+
+@eqx.filter_jit
+def _checksums(experiment: Experiment, indices: np.ndarray) -> jax.Array:
+    return jax.lax.map(lambda index: experiment.draw(index).checksum, indices)

@@ -136,6 +136,21 @@ def test_a_folder_refuses_another_study(tmp_path, change):
     assert sorted(tmp_path.iterdir()) == before
 
 
+def test_a_folder_refuses_a_noise_law_that_was_edited_in_a_rare_branch(tmp_path):
+    def law(wild):
+        def noise(key, shape):
+            is_wild = jax.random.bernoulli(jax.random.fold_in(key, 1), 0.03 / shape[0], shape)
+            return jax.random.normal(key, shape) + wild * is_wild
+
+        return noise
+
+    first_few = [study(noise=law(wild), num_replicates=4) for wild in (5, 6)]
+    assert_same(*first_few)
+    study(noise=law(5), folder=tmp_path)
+    with pytest.raises(ValueError, match="come out differently"):
+        study(noise=law(6), folder=tmp_path)
+
+
 def test_format_1_opens_whole_and_a_later_format_is_refused(tmp_path):
     """Written out by hand, so that a change of format cannot pass unnoticed."""
     manifest = {
