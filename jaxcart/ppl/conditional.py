@@ -13,12 +13,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import handlers
 from numpyro.infer.util import log_density
 
+from jaxcart.arrays import Scalar
 from jaxcart.bands import default
 from jaxcart.bands.band import Band, Promise
 from jaxcart.bands.default import Ingredients
 from jaxcart.data.observations import Observations
 from jaxcart.data.units import Units
-from jaxcart.data.working import WorkingData
+from jaxcart.data.working import WorkingData, ratio
 from jaxcart.designs.line import line_layout
 from jaxcart.designs.partition import Ranks
 from jaxcart.engine.solve import Solution
@@ -152,10 +153,13 @@ class PooledConditional(Posterior):
         # share. The rest may peak anywhere, as the trees' own does.
         common = means[:, rows].mean(axis=1, keepdims=True)
         local = (means - common).var(axis=0)
+        # They also take up part of any feature that the sampled tree missed, which hides it more.
+        hidden = 1 / (1 - _leverage_of_others(jax.vmap(lambda t, y: t.at_sites(y)[0])(terms, y)))
         parts = parts._replace(
             means=parts.means - levels.mean(),
-            variances=parts.variances + local,
-            own_variance=parts.own_variance + local,
+            variances=hidden * (parts.variances + local),
+            own_variance=hidden * (parts.own_variance + local),
+            typical_variance=hidden**2 * parts.typical_variance,
             doubts=parts.doubts._replace(shared=jnp.full_like(means[:1], common.std())),
         )
         center, variance = means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)
@@ -184,6 +188,14 @@ class PooledConditional(Posterior):
         center = jnp.pad(self.center, (0, self.ingredients.means.shape[1] - len(self.center)))
         band = band_around(center, self.ingredients, level, default.CURVES, self.promise)
         return jax.tree.map(lambda edge: edge[: len(self.center)] if jnp.ndim(edge) else edge, band)
+
+
+def _leverage_of_others(data: WorkingData) -> Scalar:
+    """How much a step between two sites varies over the samples, as a share of its noise."""
+    precision = data.precision.mean(axis=0)
+    of_steps = ratio(precision[1:] * precision[:-1], precision[1:] + precision[:-1])
+    shares = jnp.minimum(jnp.diff(data.y).var(axis=0) * of_steps, 0.75)
+    return ratio(shares.sum(), jnp.count_nonzero(of_steps))
 
 
 def _is_default(terms: PolynomialTree) -> bool:
