@@ -46,7 +46,7 @@ def model(law, scale, num_terms, y):
     numpyro.sample("y", law(eta, numpyro.sample("spread", dist.HalfNormal(3))), obs=y)
 
 
-def measure(name, count):
+def measure(name, count, seed):
     law, intercept, families, scale = MODELS[name]
     num_terms = 3 if name == "three terms" else 1
     own = functools.partial(model, law, scale, num_terms)
@@ -66,7 +66,7 @@ def measure(name, count):
 
     rows, names = [], list(families)
     for index in range(count):
-        *keys, key = jax.random.split(jax.random.key(index), num_terms + 1)
+        *keys, key = jax.random.split(jax.random.key(seed * count + index), num_terms + 1)
         chosen = [names[(index + 3 * k) % len(names)] for k in range(num_terms)]
         truths = [families[chosen[k]].draw(keys[k], np.sort(X[:, k])) for k in range(num_terms)]
         truths = [f[x.argsort().argsort()] for f, x in zip(truths, X.T, strict=False)]
@@ -80,6 +80,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     for name in arguments.models:
-        measure(name, arguments.replicates)
+        measure(name, arguments.replicates, arguments.seed)

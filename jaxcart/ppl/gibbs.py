@@ -33,6 +33,9 @@ TreeGibbsState = collections.namedtuple(  # type: ignore[misc]
 
 # Shares of the warmup. Trees first wait for the noise to cover the data, or they would overfit.
 _WAITING, _SETTLING = 0.02, 0.15
+# Several trees see a likelihood that sharpens from this power to 1, over this share of the warmup.
+# Otherwise one may grow a spike on a row that another has put on the wrong side of a jump.
+_FIRST_POWER, _SHARPENING = 0.01, 0.5
 _MOST_DENSE = 32  # coordinates in the dense block of the mass matrix
 
 
@@ -160,10 +163,12 @@ class TreeGibbs(MCMCKernel):
             trees[name] = priors[name].term.shift(tree, position[level_site(name)] - level)
         effort = Effort(self._moves, self._num_tree_steps, state.i < _SETTLING * state.num_warmup)
         waiting = state.i < _WAITING * state.num_warmup
+        left = jax.nn.relu(1 - (state.i + 1) / jnp.maximum(_SHARPENING * state.num_warmup, 1))
+        power = _FIRST_POWER**left if len(trees) > 1 else 1.0
         for number, name in enumerate(trees):
             key = jax.random.fold_in(tree_key, number)
             tree, rate = self._update(
-                key, name, args, {**kwargs, HELD_TREES: trees}, position, effort
+                key, name, args, {**kwargs, HELD_TREES: trees}, position, effort, power
             )
             trees[name] = jnp.where(waiting, trees[name], tree)
             prior = priors[name]
@@ -176,7 +181,14 @@ class TreeGibbs(MCMCKernel):
         return TreeGibbsState._make([*moved, jnp.stack(rates).mean(), state.num_warmup])
 
     def _update(
-        self, key: PRNGKeyArray, name: str, args: Any, kwargs: Any, position: Any, effort: Effort
+        self,
+        key: PRNGKeyArray,
+        name: str,
+        args: Any,
+        kwargs: Any,
+        position: Any,
+        effort: Effort,
+        power: Any,
     ) -> tuple[Tree, Scalar]:
         trees = kwargs[HELD_TREES]
         # One tree's prior may depend on another tree, so it is looked up afresh.
@@ -184,7 +196,7 @@ class TreeGibbs(MCMCKernel):
 
         def log_density(f: jax.Array) -> jax.Array:
             free = {**kwargs, HELD_TREES: {**trees, name: FreeValues(f)}}
-            return -self._nuts.get_potential_fn(args, free)(position)
+            return -power * self._nuts.get_potential_fn(args, free)(position)
 
         forward_mode = self._nuts_options.get("forward_mode_differentiation", False)
         likelihood = Density.of(log_density, len(prior.ranks), forward_mode)
