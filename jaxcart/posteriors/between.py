@@ -49,10 +49,12 @@ class Between(View):
         mean, sd = (np.asarray(v, float)[:size] for v in (whole.mean(), whole.sd()))
         steps = np.pad(np.abs(np.diff(mean)), 2)
         # At a smooth peak f can end a gap where it began, but then it moves in both gaps beside.
-        change = np.maximum(steps[gap + 1], np.minimum(steps[gap], steps[gap + 2]))
-        distance = np.minimum(np.abs(x - sites[left]), np.abs(sites[right] - x))
+        beside = np.minimum(steps[gap], steps[gap + 2])
+        change = np.maximum(steps[gap + 1], beside)
+        distance = np.abs(x - sites[[left, right]]).min(axis=0)
         if size > 2:  # a few times the usual spacing is no gap
-            distance -= (length > 0) * np.minimum(distance, 2 * np.median(np.diff(sites)))
+            spacing = float(np.median(np.diff(sites)))
+            distance -= (length > 0) * np.minimum(distance, 2 * spacing)
         wander = _wander(sites, mean, float(np.median(sd)), distance)
         trend = _trend(sites, mean, x, support) + _trend(-sites[::-1], mean[::-1], -x, support)
         # The trend may stop at once, so the band has to hold a flat continuation too.

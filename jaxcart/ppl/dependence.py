@@ -171,7 +171,8 @@ def _keeps_rows(equation: JaxprEqn, inputs: list[_Dependence], row_axes: int) ->
     if name not in _REARRANGING | _COMBINING | _REDUCING or name.startswith("scatter"):
         return False
     atoms: list[Any] = [a for a, each in zip(equation.invars, inputs, strict=True) if each.degree]
-    shapes = {atom.aval.shape[:row_axes] for atom in (*atoms, *equation.outvars)}
+    atoms += equation.outvars
+    shapes = {atom.aval.shape[:row_axes] for atom in atoms}
     kept = params.get("broadcast_dimensions", params.get("permutation", first))
     if name == "gather":
         kept = params["dimension_numbers"].operand_batching_dims
