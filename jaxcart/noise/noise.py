@@ -77,7 +77,8 @@ class Noise(NamedTuple):
             y -= (1 - self.groups.left_in) * self.groups.effects
             precision /= self.groups.inflation
         if not likelihood.is_linear:
-            y, precision = _without_overshoot(likelihood, value, y, precision)
+            y, factor = _without_overshoot(likelihood, value, y, ratio(precision, response.copies))
+            precision *= factor
         precision = jnp.minimum(
             precision / inflation, (resolution() * jnp.maximum(abs(value), 1)) ** -2
         )
@@ -91,13 +92,14 @@ def _without_overshoot(
 ) -> tuple[PerRow, PerRow]:
     """The tangent of a curved link puts a far row much too far, and a precise row takes f there.
 
-    Such a row is moved in and given more precision. Its pull on f, the product, stays the same.
+    Such a row is moved in, and its precision must grow by the factor that comes back, so that its
+    pull on f stays the same. ``precision`` is that of one copy, so that a weight repeats a row.
     """
     (mean, slope), step, reach = likelihood.mean_and_slope(value), y - value, likelihood.reach
     exact = likelihood.link(jnp.clip(mean + slope * step, *likelihood.interior())) - value
     followed = precision / (precision + reach**-2)
     excess = jnp.maximum(followed * jnp.abs(step) / (jnp.abs(exact) + reach / 2), 1)
-    return value + step / excess, precision * excess
+    return value + step / excess, excess
 
 
 def start(design: Design, likelihood: Likelihood, response: Response) -> tuple[Estimate, Noise]:
