@@ -28,8 +28,7 @@ def blocks(t: Values) -> Values:
 def bumps(t: Values) -> Values:
     heights = np.array([4, 5, 3, 4, 5, 4.2, 2.1, 4.3, 3.1, 5.1, 4.2])
     widths = np.array([5, 5, 6, 10, 10, 30, 10, 10, 5, 8, 5]) / 1000
-    distances: Any = abs(t[..., None] - _PLACES)
-    return ((1 + distances / widths) ** -4 * heights).sum(-1)
+    return ((1 + abs(t[..., None] - _PLACES) / widths) ** -4 * heights).sum(-1)
 
 
 def heavisine(t: Values) -> Values:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
 from jaxtyping import Array, Float
 
 
@@ -70,11 +70,9 @@ def form_of(log_density: Callable[[Array], Array], f: Float[Array, " rows"]) -> 
     return Form.GAUSSIAN if result.degree in (0, 2) else Form.SEPARABLE
 
 
-def _follow(called: Any, arguments: Sequence[_Dependence]) -> list[_Dependence]:
-    closed = called if isinstance(called, ClosedJaxpr) else ClosedJaxpr(called, ())
-    jaxpr = closed.jaxpr
+def _follow(jaxpr: Jaxpr, arguments: Sequence[_Dependence]) -> list[_Dependence]:
     known = dict(zip(jaxpr.invars, arguments, strict=True))
-    known.update(zip(jaxpr.constvars, map(_constant, closed.consts), strict=True))
+    known.update(zip(jaxpr.constvars, map(_constant, jaxpr.consts), strict=True))
 
     def read(atoms: Sequence[Any]) -> list[_Dependence]:
         return [_constant(atom.val) if isinstance(atom, Literal) else known[atom] for atom in atoms]
@@ -85,12 +83,9 @@ def _follow(called: Any, arguments: Sequence[_Dependence]) -> list[_Dependence]:
 
 
 def _constant(value: Any) -> _Dependence:
-    is_index = not isinstance(value, jax.core.Tracer) and jax.typeof(value).dtype in (
-        int,
-        np.int32,
-        bool,
-    )
-    return _Dependence(0, np.asarray(value).tobytes() if is_index else id(value))
+    is_index = jax.typeof(value).dtype in (int, np.int32, bool)
+    is_readable = is_index and not isinstance(value, jax.core.Tracer)
+    return _Dependence(0, np.asarray(value).tobytes() if is_readable else id(value))
 
 
 def _outputs(equation: JaxprEqn, inputs: list[_Dependence]) -> list[_Dependence]:

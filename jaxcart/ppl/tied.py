@@ -147,10 +147,8 @@ class Sweep:
         basis = jnp.where(is_own, heap.keep(by_degree)[power[slots]], 0)
 
         log_evidence, mean, factor = _integrate(self.quadratic, basis, rest)
-        y, precision = data[:2]
-        proposed = _integrate(Quadratic(y, 0 * y, lambda values: precision * values), basis, rest)[
-            0
-        ]
+        independent = Quadratic(data.y, 0 * data.y, lambda values: data.precision * values)
+        proposed, *_ = _integrate(independent, basis, rest)
         noise = jax.random.normal(rng_key, mean.shape, mean.dtype)
         drawn = mean + jax.scipy.linalg.solve_triangular(factor, noise, trans=1, lower=True)
         log_weight = jnp.where(is_used.sum() > count, -jnp.inf, log_evidence - proposed)

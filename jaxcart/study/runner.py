@@ -39,7 +39,7 @@ def run(
             work = functools.partial(_work, job, size, jax.enable_x64.value)
             stored = [] if folder is None else storage.read_chunks(folder, setting)
             if stored:
-                repeated = pool.submit(work, stored[0][0][: min(size, 4)])
+                repeated = pool.submit(work, stored[0][0][: min(size, 4)]).result()
                 _require_same(experiment, repeated, stored, folder)
             done.append([_before(chunk, num_replicates) for chunk in stored])
             missing = np.setdiff1d(
@@ -106,7 +106,7 @@ def _before(chunk: Chunk, num_replicates: int) -> Chunk:
 
 
 def _require_same(
-    experiment: Experiment, repeated: Future[Scores], stored: list[Chunk], folder: Path | None
+    experiment: Experiment, repeated: Scores, stored: list[Chunk], folder: Path | None
 ) -> None:
     """Names cannot tell that a function or a model was edited. Running it again can.
 
@@ -115,7 +115,7 @@ def _require_same(
     indices = np.concatenate([indices for indices, _ in stored])
     sums = np.concatenate([scores.checksum for _, scores in stored])
     differ = np.abs(np.asarray(_checksums(experiment, indices)) - sums) > 1e-5 * sums
-    pairs = zip(repeated.result()[:-1], stored[0][1][:-1], strict=True)
+    pairs = zip(repeated[:-1], stored[0][1][:-1], strict=True)  # all but the checksum
     if differ.any() or not all(
         np.allclose(new, old[: len(new)], rtol=1e-3, atol=0, equal_nan=True) for new, old in pairs
     ):
