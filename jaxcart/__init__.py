@@ -15,6 +15,7 @@ lazy from jaxcart.coefficients.independent import IndependentPrior
 lazy from jaxcart.coefficients.laplace import LaplacePrior
 lazy from jaxcart.data.grid import interpolate
 lazy from jaxcart.designs.partition import Partition
+lazy from jaxcart.estimators import CARTClassifier, CARTRegressor  # noqa: F401
 lazy from jaxcart.families import Family
 lazy from jaxcart.fitting.fit import fit, fit_grid
 lazy from jaxcart.fitting.fitted import Fit
@@ -27,6 +28,7 @@ lazy from jaxcart.models.nondyadic.cart import NonDyadicCART
 lazy from jaxcart.models.own_leaf import PooledCART
 lazy from jaxcart.models.surface import SurfaceCART
 lazy from jaxcart.models.table.cart import TableCART
+lazy from jaxcart.models.table.forest import Forest
 lazy from jaxcart.models.tensor import AxisCART, TensorCART
 lazy from jaxcart.posteriors.posterior import Posterior
 lazy from jaxcart.ppl.conditional import TreeConditional
@@ -44,6 +46,7 @@ lazy from jaxcart.trees.priors import Exponential, GaltonWatson, SemiDense
 lazy from jaxcart.trees.rival_priors import Flat, SpikeAndSlab
 lazy from jaxcart.trees.sized import ConditionallyUniform
 
+# The estimators need scikit-learn, which is optional, so ``import *`` leaves them out.
 __all__ = [
     "Autoregressive",
     "AxisCART",
@@ -58,6 +61,7 @@ __all__ = [
     "Family",
     "Fit",
     "Flat",
+    "Forest",
     "GPrior",
     "GaltonWatson",
     "Haar",

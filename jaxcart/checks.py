@@ -28,3 +28,9 @@ def require_positive(value: Any, name: str) -> None:
 
 def require_level(level: Any) -> None:
     require(level, lambda v: (v > 0) & (v < 1), "level must lie between 0 and 1, such as 0.95.")
+
+
+def require_count(value: Any, name: str, least: int, most: int) -> None:
+    """None passes, as it asks for the default."""
+    if value is not None and not (isinstance(value, int | np.integer) and least <= value <= most):
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}. Got {value!r}.")

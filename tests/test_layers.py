@@ -8,13 +8,13 @@ import jaxcart
 
 LAYERS = [
     {"__init__"},
-    {"__main__", "study", "ppl"},
+    {"__main__", "study", "ppl", "estimators"},
     {"fitting"},
     {"models", "answers"},
     {"changes"},
     {"engine"},
     {"noise"},
-    {"pools"},
+    {"pools", "forests"},
     {"kernels", "leaves"},
     {"coefficients"},
     {"designs"},

@@ -8,7 +8,8 @@ lazy from matplotlib.axes import Axes
 
 from jaxcart.bands.band import Band
 from jaxcart.data.columns import Column
-lazy from jaxcart.plot.curves import draw_band
+lazy from jaxcart.plot.curves import draw_band, draw_rug
+lazy from jaxcart.plot.intervals import draw_levels
 lazy from jaxcart.plot.surfaces import draw_surface
 
 
@@ -32,6 +33,20 @@ class CurveScene(_Scene):
         }
         edges = band.lower, band.center, band.upper
         return draw_band(self.points[0].shown, *edges, band.title, ax, **(defaults | options))
+
+
+@dataclasses.dataclass(frozen=True)
+class EffectScene(CurveScene):
+    rug: Column = dataclasses.field(kw_only=True)  # the values that the fit saw
+
+    def draw(self, band: Band, ax: Axes | None, **options: Any) -> Axes:
+        (column,) = self.points
+        if column.categories:
+            edges = np.ravel(band.lower), np.ravel(band.center), np.ravel(band.upper)
+            labels = [str(label) for label in column.as_given]
+            return draw_levels(labels, edges, band.title, (self.name, column.name), ax, **options)
+        seen = self.rug.with_values(self.rug.values[~np.isnan(self.rug.values)])
+        return draw_rug(super().draw(band, ax, **options), seen.shown)
 
 
 class SurfaceScene(_Scene):

@@ -36,6 +36,7 @@ class Column:
     categories: tuple[Any, ...] = ()
     time_zone: Any = None  # if there is one, the times are in UTC
     labels: tuple[Any, ...] = ()
+    takes_blanks: bool = False  # whether NaN may stand for a missing value or an unknown label
 
     @property
     def shown(self) -> Any:
@@ -101,7 +102,7 @@ def read_numbers(values: Any, argument: str) -> Column:
     return column
 
 
-def read_covariates(x: Any) -> tuple[Column, ...]:
+def read_covariates(x: Any, takes_blanks: bool = False) -> tuple[Column, ...]:
     """Read x of shape (n,) or (n, d). In a table of several columns, text is categorical."""
     table = named_columns(x, "x")
     if table is None:
@@ -122,7 +123,15 @@ def read_covariates(x: Any) -> tuple[Column, ...]:
             columns.append(dataclasses.replace(column, name=str(key)))
     if not columns:
         raise ValueError("x has no columns. Give at least one covariate.")
-    return tuple(_finite(column, _argument(column)) for column in _of_one_length(columns))
+    return checked(_of_one_length(columns), takes_blanks)
+
+
+def checked(columns: Sequence[Column], takes_blanks: bool) -> tuple[Column, ...]:
+    """The columns for a model that takes blanks, or for one that does not."""
+    return tuple(
+        _finite(dataclasses.replace(column, takes_blanks=takes_blanks), _argument(column))
+        for column in columns
+    )
 
 
 def read_new_covariates(x: Any, training: Sequence[Column]) -> tuple[Column, ...]:
@@ -203,7 +212,9 @@ def _argument(column: Column) -> str:
 
 def _finite(column: Column, argument: str) -> Column:
     remedy = "must have no missing or infinite values: drop or fill those rows."
-    require(column.values, np.isfinite, f"{argument} {remedy}")
+    require(column.values, lambda v: ~np.isinf(v), f"{argument} {remedy}")
+    if not column.takes_blanks:
+        require(column.values, np.isfinite, f"{argument} {remedy} Only a Forest takes blanks.")
     return column
 
 
@@ -221,9 +232,13 @@ def _like(entries: Entries, like: Column, argument: str) -> Column:
     if known := like.categories or like.labels:
         codes = _codes(entries, known)
         message = f"{argument} must hold categories that the fit saw."
-        require(entries.objects, lambda _: ~np.isnan(codes), message)
+        require(entries.objects, lambda _: ~np.isnan(codes) | like.takes_blanks, message)
         return dataclasses.replace(like, values=codes)
-    column = _finite(dataclasses.replace(_measured(entries, argument), name=like.name), argument)
+    if like.takes_blanks and entries.missing.all():  # blanks alone have no kind
+        return like.with_values(np.full(entries.array.shape, np.nan))
+    column = _measured(entries, argument)
+    column = dataclasses.replace(column, name=like.name, takes_blanks=like.takes_blanks)
+    _finite(column, argument)
     if column.kind != like.kind:
         raise TypeError(f"{argument} holds {column.kind}, but the fit used {like.kind}.")
     if bool(column.time_zone) != bool(like.time_zone):

@@ -77,7 +77,7 @@ def read_table(x: Any, y: Any, **per_row: Any) -> Observations:
     """
     _require_size(y)
     require_aligned(x=x, y=y, **per_row)
-    covariates, response = read_covariates(x), read_numbers(y, "y")
+    covariates, response = read_covariates(x, takes_blanks=True), read_numbers(y, "y")
     if response.values.shape[1:] == (1,):
         response = Column(response.values[:, 0], response.name)
     if response.values.ndim != 1:

@@ -9,7 +9,6 @@ from jaxtyping import Float, UInt8
 from jaxcart.data.columns import Column
 from jaxcart.trees.rules import NUM_BINS, NUM_CUTS, RuleSpace
 
-MOST_COLUMNS = 1024
 MOST_CATEGORIES = NUM_BINS
 
 
@@ -27,11 +26,6 @@ class Binning:
         A column with few values has several cuts in each gap, so predictions in a gap average over
         where the jump may lie. A categorical column holds the codes 0, 1, ..., and keeps them.
         """
-        if len(columns) > MOST_COLUMNS:
-            raise ValueError(
-                f"x has {len(columns):,} columns, and the limit is {MOST_COLUMNS:,}. "
-                "Drop some, or pass a column of labels in place of its indicator columns."
-            )
         cuts = np.stack([_cuts(column) for column in columns])
         return cls(cuts, tuple(len(column.categories) for column in columns))
 

@@ -22,6 +22,7 @@ from jaxcart.noise import noise as noises
 from jaxcart.noise.noise import Estimate, Noise
 
 _MOST_PASSES = 8
+_SLOW_PASSES = 6  # always, since they also warm its chains up
 # On a curve, and on a surface. More would let blurred features of f feed the correlation.
 _CORRELATED_PASSES = (3, 2)
 _LONGEST_STEP = 3.0  # on the scale of the link, in units of its reach
@@ -83,6 +84,21 @@ def alternate(
     return readings.compare(design, response, independent, correlated)
 
 
+def alternate_on_host(
+    model: Model, design: Design, likelihood: Likelihood, response: Response, rng_key: PRNGKeyArray
+) -> Reading:
+    """For independent noise and a slow model, which is then compiled once and for all its runs."""
+    (estimate, noise), posterior = jax.jit(noises.start)(design, likelihood, response), None
+    for _ in range(_SLOW_PASSES):
+        # The update reads neither of these, and would be compiled again once they are filled in.
+        noise = noise._replace(tails=None, groups=None)
+        noise = jax.jit(noises.update)(design, likelihood, response, estimate, noise)
+        data, units = _before_pass(likelihood, response, estimate, noise)
+        posterior = model.condition(design, standardized(data, units), rng_key, posterior)
+        estimate = _after_pass(design, likelihood, estimate, units, *posterior.moments())
+    return Reading(posterior, units, data, noise, estimate, jnp.zeros(()))
+
+
 def _run_pass(
     model: Model,
     design: Design,
@@ -93,16 +109,9 @@ def _run_pass(
     noise: Noise,
     previous: Any,
 ) -> Reading:
-    data = noise.working_data(likelihood, response, estimate.value)
-    units = _prior_units(likelihood, response, estimate.value, data.precision * data.inflation)
+    data, units = _before_pass(likelihood, response, estimate, noise)
     posterior = model.condition(design, standardized(data, units), rng_key, previous)
-    value = units.restore(design.rows_of(posterior.mean()))
-    variance = (units.scale * design.rows_of(posterior.sd())) ** 2
-    if not likelihood.is_linear:
-        step = _LONGEST_STEP * likelihood.reach
-        value = jnp.clip(value, estimate.value - step, estimate.value + step)
-        value = jnp.clip(value, *likelihood.link(likelihood.interior()))
-    estimate = Estimate(value, variance, likelihood.inverse_link(value), estimate.num_passes + 1)
+    estimate = _after_pass(design, likelihood, estimate, units, posterior.mean(), posterior.sd())
     reading = Reading(posterior, units, data, noise, estimate, jnp.zeros(()))
     if response.correlation is None:
         return reading._replace(
@@ -111,6 +120,28 @@ def _run_pass(
     return reading
 
 
+@jax.jit
+def _before_pass(
+    likelihood: Likelihood, response: Response, estimate: Estimate, noise: Noise
+) -> tuple[WorkingData, Units]:
+    data = noise.working_data(likelihood, response, estimate.value)
+    return data, _prior_units(likelihood, response, estimate.value, data.precision * data.inflation)
+
+
+@jax.jit
+def _after_pass(
+    design: Design, likelihood: Likelihood, estimate: Estimate, units: Units, mean: Array, sd: Array
+) -> Estimate:
+    value = units.restore(design.rows_of(mean))
+    variance = (units.scale * design.rows_of(sd)) ** 2
+    if not likelihood.is_linear:
+        step = _LONGEST_STEP * likelihood.reach
+        value = jnp.clip(value, estimate.value - step, estimate.value + step)
+        value = jnp.clip(value, *likelihood.link(likelihood.interior()))
+    return Estimate(value, variance, likelihood.inverse_link(value), estimate.num_passes + 1)
+
+
+@jax.jit
 def standardized(data: WorkingData, units: Units) -> WorkingData:
     y = jnp.where(data.precision > 0, units.standardize(data.y), 0)
     return data._replace(y=y, precision=data.precision * units.scale**2)

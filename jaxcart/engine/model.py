@@ -23,12 +23,16 @@ class Model(eqx.Module):
         standardizes: whether it expects y centred and scaled.
         has_one_noise_scale: whether it takes y as it is, with one scale for all the noise.
         is_own_pilot: whether it is cheap and flexible enough to learn the noise with.
+        is_slow: whether it takes so long to compile that the noise is best learnt from the host.
+        takes_blanks: whether x may have missing values, and new points unknown labels.
         fewest_rows: from which the noise can be estimated.
     """
 
     standardizes: ClassVar[bool] = True
     has_one_noise_scale: ClassVar[bool] = False
     is_own_pilot: ClassVar[bool] = False
+    is_slow: ClassVar[bool] = False
+    takes_blanks: ClassVar[bool] = False
     fewest_rows: ClassVar[int] = 4
 
     @abc.abstractmethod
@@ -46,8 +50,8 @@ class Model(eqx.Module):
     ) -> Any:
         """The posterior of f. It is pure under ``jit`` and ``vmap``.
 
-        While the noise is being learnt, ``previous`` is the result of the pass before, filled with
-        zeros at first. Otherwise it is None.
+        ``previous`` is the result of the pilot's last pass, if there was one. Before its first, it
+        is None or filled with zeros.
         """
 
     @property

@@ -14,7 +14,7 @@ from jaxcart.bands.default import Doubts
 from jaxcart.data.units import Units, capped, resolution
 from jaxcart.data.working import Groups, Response, WorkingData, ratio
 from jaxcart.designs.design import Design, Layout, PerSite, capacity_for
-from jaxcart.engine.alternate import alternate, standardized
+from jaxcart.engine.alternate import alternate, alternate_on_host, standardized
 from jaxcart.engine.model import Model
 from jaxcart.engine.readings import Reading
 from jaxcart.likelihoods.likelihood import Likelihood
@@ -91,22 +91,25 @@ def solve(
     response, units, noise_unit = _prepare(layout, likelihood, problem, scales)
     dtype = jax.dtypes.canonicalize_dtype(float)
 
-    report, common_sd, prior_units = None, 0.0, Units()
+    report, previous, common_sd, prior_units = None, None, 0.0, Units()
     if is_plain and not (model.is_own_pilot or problem.correlation or problem.noise_scale is None):
         precision = response.weights / response.dispersion
         data = WorkingData(*jax.device_put((response.y, precision)))
     else:
-        learnt = _learn(model.pilot, layout.design, likelihood, response, rng_key)
+        learn = _learn_on_host if model.is_slow and isinstance(problem.y, np.ndarray) else _learn
+        learnt = learn(model.pilot, layout.design, likelihood, response, rng_key)
         if model.is_own_pilot:
             posterior = Linked(learnt.posterior, learnt.units, likelihood)
             return Solution(posterior, posterior, units, noise_unit, learnt.report, dtype)
         prior_units = Units() if likelihood.is_linear else learnt.units
-        data, common_sd = _for_model(model.has_one_noise_scale, response, learnt, prior_units)
-        report = learnt.report
+        data, common_sd = _for_model(
+            model.has_one_noise_scale, response, learnt._replace(posterior=None), prior_units
+        )
+        report, previous = learnt.report, learnt.posterior
 
     if model.has_one_noise_scale and _are_equal(problem.weights):
         data = data._replace(precision=data.precision[0])
-    own = model.condition(layout.design, data, rng_key, None)
+    own = model.condition(layout.design, data, rng_key, previous)
     posterior = (
         own if model.has_one_noise_scale else Linked(own, prior_units, likelihood, common_sd)
     )
@@ -165,6 +168,26 @@ def _learn(
     model: Model, design: Design, likelihood: Likelihood, response: Response, rng_key: PRNGKeyArray
 ) -> _Learnt:
     reading, other = alternate(model, design, likelihood, response, rng_key)
+    return _summarize(model, design, likelihood, response, reading, other)
+
+
+def _learn_on_host(
+    model: Model, design: Design, likelihood: Likelihood, response: Response, rng_key: PRNGKeyArray
+) -> _Learnt:
+    reading = alternate_on_host(model, design, likelihood, response, rng_key)
+    bare = reading._replace(posterior=None)
+    learnt = jax.jit(_summarize)(model, design, likelihood, response, bare, np.zeros((2, 1)))
+    return learnt._replace(posterior=reading.posterior)
+
+
+def _summarize(
+    model: Model,
+    design: Design,
+    likelihood: Likelihood,
+    response: Response,
+    reading: Reading,
+    other: Float[Array, "2 rows"],
+) -> _Learnt:
     noise, seen = reading.noise, response.copies > 0
     design = design.arranged(reading.estimate.value, response.weights)
     doubts = _doubts(design, likelihood, response, reading, other)

@@ -1,4 +1,4 @@
-"""One sampled tree in the caller's names and units, as text or as a picture."""
+"""One tree in the caller's names and units, as text or as a picture."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from jaxcart.trees.rules import VARIABLE
 lazy from jaxcart.plot.branches import Box, draw_branches
 
 MOST_LABELS_LISTED = 4
+_LEAST_GAIN = 0.005  # of all the variation: a summary leaves out splits that explain less
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -94,15 +95,65 @@ def describe_tree(
         if right.all() or not right.any():
             return describe(2 * node + int(right[0]), rows, shown)
         column = columns[rules[node, VARIABLE]]
-        sides = [(2 * node, rows[~right]), (2 * node + 1, rows[right])]
-        yes, no = (np.unique(column.values[side]) for _, side in sides)
-        if column.categories and len(no) < len(yes):
-            yes, sides = no, sides[::-1]
-        test = _among(column, yes) if column.categories else _at_most(column, yes[-1], no[0])
+        question, is_yes = _question(column, rows, ~right)
+        sides = [(2 * node, rows[~right]), (2 * node + 1, rows[right])][:: 1 if is_yes else -1]
         children = () if shown == max_depth else tuple(describe(*s, shown + 1) for s in sides)
-        return dataclasses.replace(branch, question=f"{column.name} {test}", children=children)
+        return dataclasses.replace(branch, question=question, children=children)
 
     return describe(1, np.arange(len(cells)), 0)
+
+
+def summarize(
+    values: Float[np.ndarray, " rows"], columns: Sequence[Column], max_depth: int | None
+) -> Branch:
+    """A tree that is grown greedily to match ``values``, as far as its splits matter."""
+    least = _LEAST_GAIN * values.var() * len(values)
+
+    def grow(rows: np.ndarray, depth: int) -> Branch:
+        branch = Branch(float(values[rows].mean()), len(rows))
+        centred = values[rows] - branch.value
+        splits = [(*_best_split(c, c.values[rows], centred), c) for c in columns]
+        gain, left, column = max(splits, key=lambda split: split[0])
+        if gain <= least:
+            return branch
+        question, is_yes = _question(column, rows, left)
+        sides = [rows[left], rows[~left]][:: 1 if is_yes else -1]
+        children = () if depth == max_depth else tuple(grow(side, depth + 1) for side in sides)
+        return dataclasses.replace(branch, question=question, children=children)
+
+    return grow(np.arange(len(values)), 0)
+
+
+def _best_split(column: Column, x: np.ndarray, centred: np.ndarray) -> tuple[float, np.ndarray]:
+    """The fall in the sum of squares, and the rows that go left. Blanks may go to either side."""
+    distinct, place, counts = np.unique(x, return_inverse=True, return_counts=True)
+    totals, orders = np.bincount(place, centred), [np.arange(len(distinct))]
+    if column.categories:
+        orders = [np.argsort(totals / counts)]
+    elif np.isnan(distinct[-1]):
+        orders.append(np.roll(orders[0], 1))
+    best = 0.0, np.zeros(len(x), bool)
+    for order in orders if len(distinct) > 1 else ():
+        sizes = counts[order].cumsum()[:-1]
+        gains = totals[order].cumsum()[:-1] ** 2 * len(x) / (sizes * (len(x) - sizes))
+        if gains.max() > best[0]:
+            best = gains.max(), np.isin(place, order[: gains.argmax() + 1])
+    return best
+
+
+def _question(
+    column: Column, rows: np.ndarray, left: Bool[np.ndarray, " rows"]
+) -> tuple[str, bool]:
+    """A question that divides the rows so, and whether those on the left answer yes."""
+    yes, no = (np.unique(column.values[side]) for side in (rows[left], rows[~left]))
+    is_yes = not (np.isnan(no[0]) or (column.categories and len(no) < len(yes)))
+    if not is_yes:
+        yes, no = no, yes
+    known = yes[~np.isnan(yes)]
+    if not len(known):
+        return f"{column.name} is blank", is_yes
+    test = _among(column, known) if column.categories else _at_most(column, known[-1], no[0])
+    return f"{column.name} {test}" + " or blank" * (len(known) < len(yes)), is_yes
 
 
 def _among(column: Column, codes: np.ndarray) -> str:

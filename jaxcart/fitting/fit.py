@@ -1,5 +1,6 @@
 """``fit`` and ``fit_grid``: read the data, choose the model that suits them, and solve."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -8,18 +9,21 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxcart.checks import require
+from jaxcart.data.columns import checked
 from jaxcart.data.observations import Observations, read_grid, read_table, require_resolvable
 from jaxcart.engine.solve import Problem, solve
 from jaxcart.fitting.fitted import Fit
+from jaxcart.fitting.forest_fit import ForestFit
 from jaxcart.fitting.jump_fit import JumpFit
-from jaxcart.fitting.table_fit import TableFit
+from jaxcart.fitting.tree_fit import TreeFit
 from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.likelihoods.names import read_likelihood, read_size
 from jaxcart.models.choice import read_model
 from jaxcart.models.nondyadic.cart import NonDyadicCART
 from jaxcart.models.table.cart import TableCART
+from jaxcart.models.table.forest import Forest
 
-_RESULTS: dict[type, type[Fit]] = {TableCART: TableFit, NonDyadicCART: JumpFit}
+_RESULTS: dict[type, type[Fit]] = {Forest: ForestFit, TableCART: TreeFit, NonDyadicCART: JumpFit}
 
 
 def fit(
@@ -40,11 +44,11 @@ def fit(
     """Estimate f(x), the mean of y.
 
     One covariate gets ``CurveCART``, two or three numeric ones get ``SurfaceCART``, and anything
-    more or categorical gets ``TableCART``.
+    more or categorical gets ``Forest``.
 
     Args:
         x: Shape (n,) or (n, d): arrays, lists, columns, data frames or a dict of columns. It may
-            hold dates, in any order, with ties.
+            hold dates, in any order, with ties. For a ``Forest`` it may have blanks.
         y: Shape (n,). A NaN is a missing value, and its row still gets a prediction.
         noise_scale: The sd of Gaussian noise at weight 1, as one number or one for each row.
             By default it is estimated.
@@ -111,6 +115,7 @@ def _fit(
 ) -> Fit:
     likelihood = read_likelihood(likelihood)
     model = read_model(model, data.covariates, image_shape).limited(max_depth)
+    data = dataclasses.replace(data, covariates=checked(data.covariates, model.takes_blanks))
     size = read_size(likelihood, exposure=data.exposure, trials=data.trials)
     likelihood.check(
         data.y.reshape(data.shape), np.reshape(size, data.shape) if np.ndim(size) else size

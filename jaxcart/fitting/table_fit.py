@@ -1,5 +1,6 @@
 """What ``fit`` returns for a table: predictions, the chains' agreement, and what the trees use."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -14,24 +15,22 @@ from jaxcart.answers.result import Points
 from jaxcart.answers.scenes import RankedRows
 from jaxcart.data.columns import Column
 from jaxcart.diagnostics import R_HAT_LIMIT, effective_sample_size, split_r_hat
-from jaxcart.fitting.branches import Branch, describe_tree
+from jaxcart.fitting.branches import Branch
 from jaxcart.fitting.fitted import Fit
-from jaxcart.kernels.rule_target import height_posterior
-from jaxcart.models.table.posterior import NUM_CHECKED
-from jaxcart.trees import heap
-from jaxcart.trees.rules import VARIABLE
+from jaxcart.models.table.sampled import NUM_CHECKED
 
 BLOCK = NUM_CHECKED  # how many points are diagnosed at a time
 
 
 class TableFit(Fit):
-    """A tree in many covariates, with the draws of all its chains pooled."""
+    """A forest or a tree in many covariates, with the draws of all its chains pooled."""
 
     @property
     def noise_scale(self) -> Any:
         """The sd of the noise in a typical row of weight 1: as given, or else its median."""
         scale = super().noise_scale
-        return scale if np.ptp(scale) != 0 else float(np.ravel(scale)[0])
+        is_by_row = self.data.noise_scale is not None and np.ptp(scale) != 0
+        return scale if is_by_row else float(np.median(scale))
 
     def r_hat(self, x: Any = None) -> Float[np.ndarray, " points"]:
         """Split R-hat of f at each point. Above 1.05, the chains disagree about f there."""
@@ -42,42 +41,56 @@ class TableFit(Fit):
         return self._diagnose(effective_sample_size, x)
 
     def variable_use(self) -> pd.DataFrame:
-        """How the trees use each variable, most important first.
+        """How the fit uses each column, most important first.
 
-        ``share`` is its part of the sum of squares that the splits explain, ``probability`` is how
-        often a tree splits on it at all, and ``splits`` is its mean number of splits in a tree.
-        Only splits with data on both sides count. The prior alone puts a few on every variable.
+        For a forest, ``share`` is the part of the variance of y that the mean of f owes to the
+        column, ``probability`` is that of its moving f by at least a tenth of the noise's sd, and
+        ``splits`` is the mean number of questions about it.
+
+        For one tree, ``share`` is the column's part of the sum of squares that the splits explain,
+        ``probability`` is how often the tree splits on it, and ``splits`` is how many times.
         """
         use = pd.DataFrame(self._use, index=[column.name for column in self._named_columns])
         return use.sort_values("share", ascending=False, kind="stable")
 
     def tree(self, max_depth: int | None = 4) -> Branch:
-        """The top of the kept tree whose predictions lie nearest to the posterior mean.
+        """A tree to read. ``print`` it or call its ``plot``.
 
-        ``print`` it or call its ``plot``. With ``max_depth=None`` it is the whole tree.
+        For a forest it is grown to match the posterior mean. For ``TableCART`` it is the top of the
+        kept tree that lies nearest to that mean. With ``max_depth=None`` it is not cut short.
         """
         if max_depth is not None and (not isinstance(max_depth, int | np.integer) or max_depth < 0):
             raise ValueError(f"max_depth must be a whole number or None. Got {max_depth!r}.")
-        chains, posterior, seen = self._checked_chains, self.posterior, self._seen
-        distance = ((chains - chains.mean(axis=(0, 1))) ** 2).sum(axis=-1)
-        place = np.unravel_index(distance.argmin(), distance.shape)
-        draw = jax.tree.map(lambda field: np.asarray(field)[place], posterior.draws)
-        heights, _ = height_posterior(draw.precision, draw.mean, posterior.variance)
-        cells = np.asarray(posterior.space.cells(jax.device_put(draw.rules), posterior.bins))
-        columns = [dataclasses.replace(c, values=c.values[seen]) for c in self._named_columns]
-        values = self.solution.units.restore(
-            np.asarray(self._solution.posterior.restore(heights), float)
-        )
-        return describe_tree(draw.rules, draw.tree, values, cells[: len(seen)], columns, max_depth)
+        return self._tree(max_depth)
+
+    @abc.abstractmethod
+    def _tree(self, max_depth: int | None) -> Branch: ...
+
+    @abc.abstractmethod
+    def _size(self) -> str: ...
+
+    @abc.abstractmethod
+    def _num_steps(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def _use(self) -> dict[str, np.ndarray]: ...
 
     def _scale(self, points: Points) -> Float[np.ndarray, " points"]:
-        """The pilot gives the noise its shape, and the chains may rescale it."""
-        posterior = self.posterior
-        return (
-            super()._scale(points)
-            * np.median(posterior.draws.noise_scale)
-            / float(posterior.noise_unit)
-        )
+        """The pilot gives the noise its shape along f, and the chains may rescale it."""
+        report, posterior, count = self.solution.noise, self.posterior, len(self._seen)
+        assert report is not None
+        levels = self.solution.units.restore(np.sort(np.asarray(report.rows.fit, float)[:count]))
+        scale = np.interp(self._mean_at(points), levels, np.asarray(report.scale, float)[:count])
+        factor = np.median(posterior.draws.noise_scale) / float(posterior.noise_unit)
+        return self.solution.noise_unit * factor * scale
+
+    def _mean_at(self, points: Points) -> Float[np.ndarray, " points"]:
+        return self._fitted if points is self.data.covariates else self._at(points).mean()
+
+    @functools.cached_property
+    def _fitted(self) -> Float[np.ndarray, " rows"]:
+        return self.mean()
 
     def _scene_type(self, points: Points) -> type[RankedRows]:
         return RankedRows
@@ -89,14 +102,14 @@ class TableFit(Fit):
         shares = [f"{self._named_columns[i].name} {use['share'][i]:.0%}" for i in top]
         verdict = (
             "The chains agree."
-            if r_hat.max() < R_HAT_LIMIT
+            if self.posterior.agree(r_hat)
             else f"THE CHAINS DISAGREE at {int((r_hat >= R_HAT_LIMIT).sum())} of {len(r_hat)} rows "
             "checked. The mean averages over their trees, but sd and intervals are not the "
-            "posterior's. More num_steps in TableCART may help."
+            f"posterior's. More num_steps in {type(self.model).__name__} may help."
         )
-        num_steps = self.model.schedule(self.layout.design).num_steps
+        num_steps = self._num_steps()
         return [
-            f"{1 + use['splits'].sum():.1f} leaves on average",
+            self._size(),
             f"explained by: {', '.join(shares)}",
             f"{len(chains)} chain(s) of {num_steps:,} steps; R-hat of f: median "
             f"{np.median(r_hat):.2f}, worst {r_hat.max():.2f}; effective draws: median "
@@ -137,21 +150,6 @@ class TableFit(Fit):
             for index, column in enumerate(self.data.covariates)
         ]
 
-    @functools.cached_property
-    def _use(self) -> dict[str, np.ndarray]:
-        draws = jax.tree.map(np.asarray, self.posterior.draws)
-        sides = heap.siblings(draws.precision)
-        splits = draws.tree & (sides[0] > 0) & (sides[1] > 0)  # slot 0 has no left child
-        left, right = (np.asarray(side[splits], np.float64) for side in sides)
-        difference = np.subtract(*heap.siblings(draws.mean))[splits]
-        variables = draws.rules[..., VARIABLE][splits]
-
-        counts = np.zeros((*draws.noise_scale.shape, len(self.data.covariates)))
-        np.add.at(counts, (*np.nonzero(splits)[:2], variables), 1)
-        squares = left * right / (left + right) * difference**2
-        explained = np.bincount(variables, squares, counts.shape[-1])
-        return {
-            "share": explained / (explained.sum() or 1),
-            "probability": (counts > 0).mean(axis=(0, 1)),
-            "splits": counts.mean(axis=(0, 1)),
-        }
+    @property
+    def _seen_columns(self) -> list[Column]:
+        return [column.with_values(column.values[self._seen]) for column in self._named_columns]

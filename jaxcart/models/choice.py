@@ -7,7 +7,7 @@ from jaxcart.data.columns import Column
 from jaxcart.engine.model import Model
 from jaxcart.models.curve import CurveCART
 from jaxcart.models.surface import SurfaceCART
-from jaxcart.models.table.cart import TableCART
+from jaxcart.models.table.forest import Forest
 
 _CURVE = CurveCART()  # built once, as its checks would slow a small fit
 
@@ -20,4 +20,4 @@ def read_model(model: Any, columns: Sequence[Column], image_shape: tuple[int, ..
     if len(columns) == 1:
         return _CURVE
     is_surface = len(columns) <= 3 and not any(column.categories for column in columns)
-    return SurfaceCART() if image_shape is not None or is_surface else TableCART()
+    return SurfaceCART() if image_shape is not None or is_surface else Forest()

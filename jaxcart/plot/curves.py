@@ -77,3 +77,11 @@ def draw_data(ax: Axes, x: np.ndarray, y: np.ndarray, color: Any, label: str | N
     stride, size = 1 + len(x) // MOST_DRAWN, float(np.clip(80 / np.sqrt(len(x)), 1.5, 5))
     look = {"color": color, "markersize": size, "alpha": 0.5, "zorder": 1}
     ax.plot(x[::stride], y[::stride], ".", label=label, **look)
+
+
+def draw_rug(ax: Axes, x: np.ndarray) -> Axes:
+    """Ticks along the foot of the axes, where the data lie."""
+    x = x[:: 1 + len(x) // 2000]
+    look = {"color": style.DATA, "alpha": 0.3, "markersize": 8, "markeredgewidth": 0.7}
+    ax.plot(x, np.zeros(len(x)), "|", transform=ax.get_xaxis_transform(), **look)
+    return ax

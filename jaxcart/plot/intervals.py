@@ -45,3 +45,25 @@ def draw_estimate(
     ax.set_ylim(len(above) + 0.5, -0.5)
     style.label(ax, x=name, title=title)
     return ax
+
+
+def draw_levels(
+    labels: list[str],
+    edges: tuple[np.ndarray, np.ndarray, np.ndarray],
+    title: str,
+    names: tuple[str | None, str | None],
+    ax: Axes | None = None,
+    *,
+    color: str = style.ESTIMATE,
+) -> Axes:
+    """A point and whiskers for each category, in the order of the estimates."""
+    ax = style.axes_or_new(ax, (6, 1.5 + 0.2 * len(labels)))
+    order = np.argsort(edges[1], kind="stable")
+    lower, center, upper = (edge[order] for edge in edges)
+    ax.axvline(0, color=style.DATA, linewidth=0.8)
+    whiskers = [center - lower, upper - center]
+    ax.errorbar(center, range(len(order)), xerr=whiskers, fmt="o", color=color, markersize=4)
+    ax.set_yticks(range(len(order)), [labels[index] for index in order], parse_math=False)
+    ax.set_ylim(-0.7, len(order) - 0.3)
+    style.label(ax, x=names[0], y=names[1], title=title)
+    return ax

@@ -73,7 +73,8 @@ def sample_tree(
         x: the covariates, in the form that the partition was built from.
         partition: the candidate cuts, the same for fitting and for predicting.
         scale: the prior sd of f, whose prior mean is 0. It may be a sampled value.
-        model: the prior on trees and leaves: ``PolynomialTree()`` unless given, or ``DyadicCART``.
+        model: the prior on f. The default is ``PolynomialTree()`` for one covariate and
+            ``TableCART()`` for several. It may also be a ``Forest`` or a ``DyadicCART``.
     """
     term = read_model(model, partition)
     prior = TreeForTreeGibbs(term, partition, read_scale(scale), partition.locate(x))

@@ -14,6 +14,8 @@ from jaxcart.coefficients.independent import IndependentPrior
 from jaxcart.designs.partition import Partition
 from jaxcart.models.dyadic.cart import DyadicCART
 from jaxcart.models.table.cart import TableCART
+from jaxcart.models.table.forest import Forest
+from jaxcart.ppl.forest_term import ForestTerm
 from jaxcart.ppl.polynomial_tree import PolynomialTree
 from jaxcart.ppl.table_tree import TableTree
 from jaxcart.ppl.term import TreeTerm
@@ -41,6 +43,8 @@ def read_model(model: Any, partition: Partition) -> TreeTerm:
         model = PolynomialTree() if len(partition.sizes) == 1 else TableCART()
     if isinstance(model, TableCART):
         model = TableTree(model)
+    elif isinstance(model, Forest):
+        model = ForestTerm(model)
     elif isinstance(model, DyadicCART):
         model = _from_paper(model)
     if not isinstance(model, TreeTerm):
@@ -50,7 +54,7 @@ def read_model(model: Any, partition: Partition) -> TreeTerm:
     if isinstance(model, PolynomialTree) and len(partition.sizes) > 1:
         raise ValueError(
             f"This model takes one covariate, and the partition has {len(partition.sizes)}. "
-            "Use model=TableCART(), or give each covariate a tree term of its own."
+            "Use model=Forest(), or give each covariate a tree term of its own."
         )
     return model
 

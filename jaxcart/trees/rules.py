@@ -68,6 +68,13 @@ class RuleSpace(eqx.Module):
         bits = members.reshape(len(members), self.num_words, _WORD).astype(jnp.int32)
         return (bits << jnp.arange(_WORD, dtype=jnp.int32)).sum(axis=-1, dtype=jnp.int32)
 
+    def contains(self, words: Int[Array, "*batch words"], category: Array) -> Bool[Array, "*batch"]:
+        """Whether each category is in its subset, with no lookups, so that it vectorises."""
+        word = words[..., 0]
+        for index in range(1, self.num_words):
+            word = jnp.where(category >> 5 == index, words[..., index], word)
+        return (word >> (category & 31)) & 1 == 1
+
     def descend(
         self,
         rules: Rules,

@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold
 
 import jaxcart as jc
 from jaxcart.models.table.cart import TableCART
-from jaxcart.models.table.chains import NOISE_DOF, NOISE_SQUARES
+from jaxcart.kernels.noise_scale import NOISE_DOF, NOISE_SQUARES
 from jaxcart.trees.priors import SemiDense
 
 KEY = jax.random.key(0)

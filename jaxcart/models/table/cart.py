@@ -9,16 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxcart.checks import require_positive
+from jaxcart.checks import require_count, require_positive
 from jaxcart.data.columns import Column
-from jaxcart.data.units import capped
 from jaxcart.data.working import WorkingData
+from jaxcart.designs.binning import Binning
 from jaxcart.designs.design import Layout
 from jaxcart.designs.table import Table, table_layout
 from jaxcart.engine.model import Model
 from jaxcart.kernels.rule_target import RuleTarget
 from jaxcart.models.table.chains import Schedule, run_chains
 from jaxcart.models.table.posterior import TablePosterior
+from jaxcart.models.table.sampled import typical_precision
 from jaxcart.trees import heap
 from jaxcart.trees.hyperparameter import as_leaf
 from jaxcart.trees.priors import GaltonWatson, SplitPrior
@@ -26,11 +27,6 @@ from jaxcart.trees.rules import Bins, RuleSpace
 
 DEEPEST = 14
 _PILOT_CHAINS, _PILOT_STEPS = 8, 16
-
-
-def _require_count(value: Any, name: str, least: int, most: int) -> None:
-    if value is not None and not (isinstance(value, int | np.integer) and least <= value <= most):
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}. Got {value!r}.")
 
 
 class TableCART(Model):
@@ -63,14 +59,14 @@ class TableCART(Model):
                 f"Got {type(self.tree_prior).__name__}."
             )
         require_positive(self.scale, "scale")
-        _require_count(self.max_depth, "max_depth", 1, DEEPEST)
-        _require_count(self.num_chains, "num_chains", 2, 1024)  # one alone cannot show sticking
-        _require_count(self.num_steps, "num_steps", 8, 10**8)
+        require_count(self.max_depth, "max_depth", 1, DEEPEST)
+        require_count(self.num_chains, "num_chains", 2, 1024)  # one alone cannot show sticking
+        require_count(self.num_steps, "num_steps", 8, 10**8)
 
     def layout(
         self, columns: Sequence[Column], observed: np.ndarray, image_shape: tuple[int, ...] | None
     ) -> Layout:
-        layout = table_layout(columns, observed, self.depth(int(observed.sum())))
+        layout = table_layout(columns, observed, Binning, self.depth(int(observed.sum())))
         self.schedule(layout.design)  # refuses chains that would not fit in memory
         return layout
 
@@ -84,9 +80,7 @@ class TableCART(Model):
     def condition(
         self, design: Table, data: WorkingData, rng_key: PRNGKeyArray, previous: Any
     ) -> TablePosterior:
-        # Chains that sample a scale for the noise expect the precision of a typical row to be 1.
-        typical = capped(data.precision).sum() / jnp.count_nonzero(data.precision)
-        unit = jnp.where(data.is_relative, typical, 1)
+        unit = typical_precision(data)
         model = dataclasses.replace(self, max_depth=design.depth)
         target = model.target(
             design.space, design.bins, data.y, data.precision / unit, design.num_rows

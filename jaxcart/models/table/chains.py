@@ -8,15 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from jaxcart.kernels import rule_moves, rule_start
+from jaxcart.kernels.noise_scale import sample_noise_scale
 from jaxcart.kernels.rule_moves import RuleState
 from jaxcart.kernels.rule_target import RuleTarget, Subtrees
 from jaxcart.models.table.posterior import TablePosterior, TreeDraws
 from jaxcart.trees import heap
-
-# The noise variance is NOISE_SQUARES / chi^2(NOISE_DOF), where y has sd 1. That is nearly flat in
-# log sigma above 0.005, and so does not inflate the noise of precise data.
-NOISE_DOF = 0.2
-NOISE_SQUARES = 2e-5
 
 MOST_CHAIN_ROWS = 2**25  # chains times rows: their working memory
 MOST_CHAIN_NODES = 2**18  # chains times nodes: the memory of their kept trees
@@ -86,7 +82,7 @@ def run_chains(
         return jax.lax.scan(advance, start, spans)[1]
 
     draws = jax.vmap(one_chain)(jax.random.split(rng_key, schedule.num_chains))
-    return TablePosterior(draws, target.space, target.variance, target.bins)
+    return TablePosterior(draws, target.bins, target.space, target.variance)
 
 
 def _first_noise(state: RuleState, target: RuleTarget) -> Float[Array, ""]:
@@ -107,4 +103,4 @@ def _sample_noise(
     count = (target.precision > 0).sum()
     misfit = (subtrees.misfit + subtrees.precision * errors**2).sum(where=heap.leaves(tree))
     squares = scale**2 * jnp.maximum(misfit + count, 0)
-    return jnp.sqrt((NOISE_SQUARES + squares) / jax.random.chisquare(noise_key, NOISE_DOF + count))
+    return sample_noise_scale(noise_key, squares, count)
