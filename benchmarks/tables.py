@@ -1,13 +1,11 @@
 """One tree in many covariates, beside stochtree with one tree. Times are CPU seconds.
 
-python benchmarks/tables.py large       time, error and peak memory at 100,000 rows of 20 columns
 python benchmarks/tables.py mixing      R-hat and effective draws, on data from a true tree
 python benchmarks/tables.py accuracy [FILE.csv]     five-fold RMSE; y is the file's last column
 """
 
 import argparse
 import math
-import resource
 import time
 
 import jax
@@ -24,14 +22,6 @@ def timed(call):
     start = time.process_time()
     result = jax.block_until_ready(call())
     return result, time.process_time() - start
-
-
-def friedman(rows, seed=0):
-    rng = np.random.default_rng(seed)
-    x = rng.random((rows, 20))
-    a, b, c, d, e = x.T[:5]
-    f = 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
-    return x, f + rng.normal(size=rows), f
 
 
 def stochtree_chains(x, y, x_new, seconds, num_chains=16, **prior):
@@ -61,15 +51,6 @@ def stochtree_chains(x, y, x_new, seconds, num_chains=16, **prior):
     return timed(lambda: run(math.ceil(thinning * seconds / trial)))
 
 
-def large(_):
-    x, y, _ = friedman(100_000)
-    x_new, _, f = friedman(5000, seed=1)
-    post, seconds = timed(lambda: jc.fit(x, y))
-    error = np.sqrt(np.mean((post.mean(x_new) - f) ** 2))
-    print(post, f"{seconds:.0f} s, RMSE {error:.2f}, mean sd {post.sd().mean():.2f}", sep="\n")
-    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
-
-
 def mixing(_):
     rng = np.random.default_rng(0)
     x = rng.random((500, 6))
@@ -78,7 +59,7 @@ def mixing(_):
     right = np.where(x[:, 1] < 0.7, 1 + 3 * (x[:, 3] > 0.4), -1)
     y = np.where(x[:, 0] < 0.5, left, right) + 0.7 * rng.normal(size=500)
     jc.fit(x, y, model=jc.TableCART(num_steps=200))
-    post, seconds = timed(lambda: jc.fit(x, y))
+    post, seconds = timed(lambda: jc.fit(x, y, model=jc.TableCART()))
     results = {"jaxcart": (post.posterior.chains(jax.random.key(0)), seconds)}
     results["stochtree"] = stochtree_chains(x, y, x, seconds)
     for name, (chains, seconds) in results.items():
@@ -102,7 +83,7 @@ def accuracy(file):
     }
     rows = []
     for train, test in folds:
-        post, seconds = timed(lambda train=train: jc.fit(x[train], y[train]))
+        post, seconds = timed(lambda train=train: jc.fit(x[train], y[train], model=jc.TableCART()))
         rows.append(("jaxcart", np.mean((post.mean(x[test]) - y[test]) ** 2), seconds))
         for name, options in peers.items():
             chains, taken = stochtree_chains(x[train], y[train], x[test], seconds, **options)
@@ -112,7 +93,7 @@ def accuracy(file):
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (large, mixing, accuracy)}
+    tasks = {task.__name__: task for task in (mixing, accuracy)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("task", choices=tasks)
     parser.add_argument("file", nargs="?")

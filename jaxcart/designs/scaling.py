@@ -23,7 +23,7 @@ class _Variable:
     num_categories: int = 0
 
     def positions(self, values: np.ndarray) -> np.ndarray:
-        found = np.interp(values, self.knots, self.places)
+        found = np.interp(np.nan_to_num(values), self.knots, self.places)
         if self.num_categories:
             found = np.where(np.isin(values, self.knots), found, np.nan)
         return np.where(np.isnan(values), self.blank, found)
@@ -76,5 +76,5 @@ def _variables(index: int, column: Column) -> list[_Variable]:
     median = np.interp(np.median(column.values[~is_blank]), knots, places)
     return [
         _Variable(index, knots, places, median),
-        _Variable(index, np.zeros(1), np.zeros(1), 1.0, 2),
+        _Variable(index, np.zeros(1), np.zeros(1), NUM_CUTS),
     ]

@@ -67,15 +67,21 @@ class ForestFit(TableFit):
     def _num_steps(self) -> int:
         return int(np.max(self.posterior.draws.num_steps))
 
+    def _variance(self) -> float:
+        """Of the mean of f over the rows, in the forest's units."""
+        return float(np.var(self.posterior.at(self.posterior.typical).mean()))
+
     @functools.cached_property
     def _use(self) -> dict[str, np.ndarray]:
         posterior, forest = self.posterior, self.posterior.draws.forest
         masks = [self._variables_of(index) for index in range(len(self.data.covariates))]
-        of_mean, of_draws = map(np.array, zip(*map(posterior.influence, masks), strict=True))
+        of_mean, of_draws = (
+            np.array(part, float) for part in zip(*map(posterior.influence, masks), strict=True)
+        )
         noise = np.mean(np.square(posterior.draws.noise_scale)) * float(posterior.noise_variance)
         asked = np.asarray(forest.branches.variable)[np.asarray(forest.in_use)]
         return {
-            "share": of_mean / (of_mean.sum() + noise),
+            "share": np.minimum(of_mean / (self._variance() + noise), 1),
             "probability": (of_draws > _NOTICEABLE**2 * noise).mean(axis=1),
             "splits": np.array([own[asked].sum() for own in masks]) / forest.heights[..., 0].size,
         }

@@ -45,7 +45,8 @@ class TableFit(Fit):
 
         For a forest, ``share`` is the part of the variance of y that the mean of f owes to the
         column, ``probability`` is that of its moving f by at least a tenth of the noise's sd, and
-        ``splits`` is the mean number of questions about it.
+        ``splits`` is the mean number of questions about it. An interaction counts in the share of
+        each of its columns.
 
         For one tree, ``share`` is the column's part of the sum of squares that the splits explain,
         ``probability`` is how often the tree splits on it, and ``splits`` is how many times.
