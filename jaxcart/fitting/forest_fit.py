@@ -12,7 +12,7 @@ from jaxcart.designs.design import capacity_for
 from jaxcart.fitting.branches import Branch, summarize
 from jaxcart.fitting.table_fit import TableFit
 
-_NOTICEABLE = 0.1  # in sds of the noise
+_NOTICEABLE = 0.01  # of the variance of y
 
 
 class ForestFit(TableFit):
@@ -79,9 +79,10 @@ class ForestFit(TableFit):
             np.array(part, float) for part in zip(*map(posterior.influence, masks), strict=True)
         )
         noise = np.mean(np.square(posterior.draws.noise_scale)) * float(posterior.noise_variance)
+        total = self._variance() + noise
         asked = np.asarray(forest.branches.variable)[np.asarray(forest.in_use)]
         return {
-            "share": np.minimum(of_mean / (self._variance() + noise), 1),
-            "probability": (of_draws > _NOTICEABLE**2 * noise).mean(axis=1),
+            "share": np.minimum(of_mean / total, 1),
+            "probability": (of_draws > _NOTICEABLE * total).mean(axis=1),
             "splits": np.array([own[asked].sum() for own in masks]) / forest.heights[..., 0].size,
         }

@@ -44,7 +44,7 @@ class TableFit(Fit):
         """How the fit uses each column, most important first.
 
         For a forest, ``share`` is the part of the variance of y that the mean of f owes to the
-        column, ``probability`` is that of its moving f by at least a tenth of the noise's sd, and
+        column, ``probability`` is that of f itself owing it at least 1% of that variance, and
         ``splits`` is the mean number of questions about it. An interaction counts in the share of
         each of its columns.
 

@@ -21,9 +21,9 @@ from jaxcart.trees.rules import CUT, NUM_CUTS, SUBSET, VARIABLE, RuleSpace, look
 Positions = Float[Array, "variables rows"]
 Questions = Float[Array, "*batch trees depth"]
 
-WIDTHS = NUM_CUTS * 2.0 ** -np.array([0, 1, 2, 3, 4, 5, 7, 11])  # of an edge
+WIDTHS = NUM_CUTS * 2 ** -np.float32([0, 1, 2, 3, 4, 5, 7, 11])  # of an edge
 # A wide edge varies less over the rows, so it rises further to count for as much.
-_RISES = np.array([2.5, 1.8, 1.3, 1, 1, 1, 1, 1])
+_RISES = np.float32([2.5, 1.8, 1.3, 1, 1, 1, 1, 1])
 # Proposals: a new question or none, a nudged cut, another edge, and a new cut of the same variable.
 _MOVE_SHARES = np.array([0.3, 0.35, 0.25, 0.1])
 
@@ -57,12 +57,15 @@ class Branches(NamedTuple):
 
     def answers(self, space: RuleSpace, positions: Positions) -> Float[Array, "trees depth rows"]:
         """How far each row takes the branch's side of each question, from 0 up."""
-        cut, steepness = self.rules[..., CUT] + self.offset, 1 / jnp.asarray(WIDTHS)[self.width]
+        cut, steepness = (
+            self.rules[..., CUT] + self.offset,
+            1 / jnp.asarray(WIDTHS, float)[self.width],
+        )
         is_ordered = space.num_categories[self.variable] == 0
         low = jnp.where(is_ordered, jnp.tanh(-cut * steepness), -1)
         high = jnp.where(is_ordered, jnp.tanh((NUM_CUTS - cut) * steepness), 1)
         slope = self.used * jnp.where(self.right, 1, -1) / (high - low)
-        slope *= jnp.where(is_ordered, jnp.asarray(_RISES)[self.width], 1)
+        slope *= jnp.where(is_ordered, jnp.asarray(_RISES, float)[self.width], 1)
         level = jnp.where(self.used, -slope * jnp.where(self.right, low, high), 1)
         # Without the barrier, XLA would work these out again at every row.
         cut, steepness, slope, level, is_ordered = (
@@ -106,7 +109,7 @@ def propose(rng_key: PRNGKeyArray, old: Branches, fresh: Branches, space: RuleSp
     """A change to one question of each tree, reversible under the prior that ``fresh`` is from."""
     nudge_key, other_key = jax.random.split(rng_key)
     uniform = jax.random.uniform(other_key, (len(old.used), 1 + old.used.shape[1]))
-    move = choose(uniform[:, :1], jnp.log(_MOVE_SHARES))
+    move = choose(uniform[:, :1], np.log(_MOVE_SHARES))
     # Only the first move grows or prunes. The others would be wasted on a question not in use.
     question = (uniform[:, 1:] + (old.used & (move > 0))).argmax(axis=1, keepdims=True)
 

@@ -91,7 +91,7 @@ def _rescale_effects(
 
     Given the coefficients themselves, a small sd could change only by small steps.
     """
-    terms, grid = slice(1, 1 + len(forest.coefficients)), jnp.asarray(EFFECT_SDS)
+    terms, grid = slice(1, 1 + len(forest.coefficients)), jnp.asarray(EFFECT_SDS, float)
     shapes = forest.coefficients / prior.coefficient_sds(forest.hyper)
     products = prior.by_group(shapes * matmul(gram[terms], _residual(forest)))
     overlaps = prior.by_group(prior.by_group(shapes[:, None] * gram[terms, terms] * shapes).T)

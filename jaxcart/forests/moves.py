@@ -50,7 +50,7 @@ def sweep(
     kept = jnp.arange(len(taken)) + len(taken) * taken
 
     noise = jax.random.normal(draw_key, (len(kept) + len(sds),))
-    height_sds = jnp.asarray(HEIGHT_SDS)[height_sd]
+    height_sds = jnp.asarray(HEIGHT_SDS, float)[height_sd]
     own = _cholesky(tableau[kept][:, kept], height_sds)
     centre = solve_triangular(own, height_sds * tableau[-1, kept], lower=True)
     heights = height_sds * solve_triangular(own, centre + noise[: len(kept)], lower=True, trans=1)
@@ -80,7 +80,7 @@ def _choose(
     with probability min(1, odds), and one in use goes with probability min(1, 1 / odds). One that
     stays tries its proposal, on the weights that are left to them: odds - 1. This is reversible.
     """
-    size, grid = len(height_sd), jnp.asarray(HEIGHT_SDS)
+    size, grid = len(height_sd), jnp.asarray(HEIGHT_SDS, float)
     sds, is_on = grid[height_sd], height_sd > 0
 
     # Given all the trees: minus their covariance, and their regression on the other columns.

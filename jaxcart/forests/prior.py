@@ -17,12 +17,13 @@ from jaxcart.forests.branches import WIDTHS, Branches, Chances, Positions
 from jaxcart.forests.main_effects import MainEffects
 from jaxcart.trees.rules import RuleSpace
 
-HEIGHT_SDS = np.array([0, 0.03, 0.07, 0.15, 0.3, 0.6, 2.5])  # a tree of sd 0 is not in use
-EFFECT_SDS = np.geomspace(1e-4, 10, 48)
+# In float32, as JAX keeps a float64 constant's type after ``enable_x64`` has ended.
+HEIGHT_SDS = np.float32([0, 0.03, 0.07, 0.15, 0.3, 0.6, 2.5])  # a tree of sd 0 is not in use
+EFFECT_SDS = np.geomspace(1e-4, 10, 48, dtype=np.float32)
 
 # The weights of the Dirichlet priors. Many low trees predict better than a few tall ones.
-_HEIGHT_WEIGHTS = np.array([0.7, 0.3, 0.3, 0.4, 0.5, 0.5, 0.05])
-_WIDTH_WEIGHTS = np.ones(len(WIDTHS))
+_HEIGHT_WEIGHTS = np.float32([0.7, 0.3, 0.3, 0.4, 0.5, 0.5, 0.05])
+_WIDTH_WEIGHTS = np.ones(len(WIDTHS), np.float32)
 _VARIABLE_WEIGHT = 4.0  # in all; the less it is, the fewer variables the trees share
 _QUESTIONS, _QUESTIONS_WEIGHT = 2.0, 10.0  # the number in a typical tree, and its weight
 
@@ -72,8 +73,10 @@ class ForestPrior(eqx.Module):
         common = jax.random.categorical(keys[1], _log_common(), shape=(2,))
         effect_sd = jax.random.categorical(keys[2], _log_local()[common, None], shape=(2, size))
         hyper = Hyperparameters(chances, height_chances, effect_sd, common)
-        height_sd = jax.random.categorical(keys[3], height_chances, shape=(self.num_trees,))
-        heights = jnp.asarray(HEIGHT_SDS)[height_sd] * jax.random.normal(keys[4], height_sd.shape)
+        height_sd = branches.choose(jax.random.uniform(keys[3], (self.num_trees,)), height_chances)
+        heights = jnp.asarray(HEIGHT_SDS, float)[height_sd] * jax.random.normal(
+            keys[4], height_sd.shape
+        )
         sds = self.coefficient_sds(hyper)
         coefficients = sds * jax.random.normal(keys[5], sds.shape)
         return Parameters(
@@ -82,7 +85,9 @@ class ForestPrior(eqx.Module):
 
     def empty(self) -> Parameters:
         """f = 0, with hyperparameters in the middle of their prior."""
-        *chances, height_chances = (jnp.log(weights / weights.sum()) for weights in self._weights())
+        *chances, height_chances = (
+            jnp.log(jnp.asarray(each / each.sum(), float)) for each in self._weights()
+        )
         middle = jnp.full((2, len(chances[0])), EFFECT_SDS.searchsorted(_TYPICAL_SD))
         hyper = Hyperparameters(Chances(*chances), height_chances, middle, middle[:, 0])
         shapes = jax.eval_shape(self.sample, jax.random.key(0))
@@ -92,7 +97,9 @@ class ForestPrior(eqx.Module):
         return branches.sample(rng_key, self.space, hyper.chances, (self.num_trees, self.depth))
 
     def coefficient_sds(self, hyper: Hyperparameters) -> Float[Array, " terms"]:
-        return jnp.append(jnp.asarray(EFFECT_SDS)[hyper.effect_sd.ravel()], 1)[self.effects.group]
+        return jnp.append(jnp.asarray(EFFECT_SDS, float)[hyper.effect_sd.ravel()], 1)[
+            self.effects.group
+        ]
 
     def by_group(self, values: Float[Array, "terms *more"]) -> Float[Array, "groups *more"]:
         """Totals over each line and curve."""

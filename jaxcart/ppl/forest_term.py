@@ -40,7 +40,7 @@ class ForestTerm(TreeTerm):
         prior = self._prior(partition)
         forest = _unpack(tree, prior)
         sds = jnp.append(
-            prior.coefficient_sds(forest.hyper), jnp.asarray(HEIGHT_SDS)[forest.height_sd]
+            prior.coefficient_sds(forest.hyper), jnp.asarray(HEIGHT_SDS, float)[forest.height_sd]
         )
         values = jnp.append(forest.coefficients, forest.heights)
         return norm.logpdf(values, scale=scale * jnp.where(sds > 0, sds, 1)).sum(where=sds > 0)
