@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import real_tables
+from record import record
 from sklearn import ensemble
 from sklearn.model_selection import KFold
 
@@ -89,12 +90,18 @@ def measure(method, name, load, is_binary):
 
 def report(results):
     errors = results.pivot_table("error", ["group", "table"], "method", sort=False)
-    print(errors.to_string(float_format="{:.4g}".format))
-    if "jaxcart" in errors:
-        ratios = errors.drop(columns="jaxcart").rdiv(errors["jaxcart"], axis=0)
-        print("\nOur error over each peer's, as a geometric mean:")
-        print(np.exp(np.log(ratios).groupby("group", sort=False).mean()).round(3))
-        print(results[results.method == "jaxcart"].round(3).to_string(index=False))
+    errors = errors.reindex(columns=METHODS).loc[[g for g in GROUPS if g in errors.index]]
+    ours = results[results.method == "jaxcart"].set_index(["group", "table"])
+    table = errors.map("{:.4g}".format).assign(
+        **{
+            "90% intervals hold": ours.held.map("{:.3f}".format),
+            "median R-hat": ours.r_hat.map("{:.2f}".format),
+        }
+    )
+    record("forest errors", table.replace("nan", "").reset_index())
+    ratios = errors.drop(columns="jaxcart").rdiv(errors["jaxcart"], axis=0)
+    means = np.exp(np.log(ratios).groupby("group", sort=False).mean(skipna=False))
+    record("forest ratios", means.map("{:.3f}".format).replace("nan", "").reset_index())
 
 
 if __name__ == "__main__":

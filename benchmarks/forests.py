@@ -6,12 +6,14 @@ python benchmarks/forests.py large      time, error and peak memory at 100,000 r
 """
 
 import argparse
+import itertools
 import resource
 import time
 
 import numpy as np
 import pandas as pd
 from real_tables import friedman, steps
+from record import record
 
 import jaxcart as jc
 from jaxcart.diagnostics import effective_sample_size, split_r_hat
@@ -32,31 +34,29 @@ def true_effect(truth, x, column, values):
 
 
 def coverage(replicates):
-    for table in (friedman, steps):
-        rows = []
-        for seed in range(100, 100 + replicates):
-            (x, y, _), (new, _, f) = table(500, seed=seed), table(500, seed=seed + 1000)
-            post = jc.fit(x, y, model=QUIET)
-            band = post.pointwise_intervals(x=new)
-            row = {
-                "coverage of f": np.mean((band.lower <= f) & (f <= band.upper)),
-                "width": band.width.mean(),
+    rows = []
+    for table, seed in itertools.product((friedman, steps), range(100, 100 + replicates)):
+        (x, y, _), (new, _, f) = table(500, seed=seed), table(500, seed=seed + 1000)
+        post = jc.fit(x, y, model=QUIET)
+        ours, bands = post.pointwise_intervals(x=new), [post.effect(j).band() for j in range(6)]
+        lower, upper = np.quantile(stochtree(x, y, new, seed), [0.025, 0.975], axis=0)
+        effects = [
+            true_effect(table.truth, x, j, b.to_frame().iloc[:, 0]) for j, b in enumerate(bands)
+        ]
+        rows.append(
+            {
+                "truth": table.truth.__name__,
+                "f covered": np.mean((ours.lower <= f) & (f <= ours.upper)),
+                "width": ours.width.mean(),
+                "stochtree covers": np.mean((lower <= f) & (f <= upper)),
+                "its width": np.mean(upper - lower),
+                "effects covered": np.mean(list(map(jc.Band.contains, bands, effects))),
+                "their width": np.mean([band.width.mean() for band in bands]),
                 "median R-hat": np.median(post.r_hat(new[:256])),
             }
-            theirs = np.quantile(stochtree(x, y, new, seed), [0.025, 0.975], axis=0)
-            row["stochtree's coverage"] = np.mean((theirs[0] <= f) & (f <= theirs[1]))
-            row["stochtree's width"] = np.diff(theirs, axis=0).mean()
-            for column in range(6):
-                band = post.effect(column).band()
-                truth = true_effect(table.truth, x, column, band.to_frame().iloc[:, 0])
-                row[f"effect {column} covered"] = float(band.contains(truth))
-                row[f"effect {column} width"] = band.width.mean()
-            rows.append(row)
-        print(
-            table.truth.__name__,
-            pd.DataFrame(rows).agg(["mean", "min", "max"]).T.round(3),
-            sep="\n",
         )
+    means = pd.DataFrame(rows).groupby("truth").mean()
+    record("forest coverage", means.map("{:.3f}".format).reset_index())
 
 
 def stochtree(x, y, new, seed):
@@ -88,14 +88,16 @@ def speed(_):
     def of_stochtree(x, y):
         return diagnose(np.stack([stochtree(x, y, new, seed) for seed in range(4)]))
 
+    def measure(method, seed):
+        (r_hat, size), seconds = timed(lambda: np.median(method(*friedman(1000, seed=seed)[:2]), 1))
+        return seconds, r_hat, size, size / seconds
+
+    rows = []
     for method in (of_jaxcart, of_stochtree, of_bartz):
-        for seed in range(2 if method is of_bartz else 4):
-            x, y, _ = friedman(1000, seed=seed)
-            (r_hat, size), seconds = timed(lambda: np.median(method(x, y), axis=1))  # noqa: B023
-            print(
-                f"{method.__name__[3:]}, {'warm' if seed else 'cold'}: {seconds:.1f} s, median "
-                f"R-hat {r_hat:.2f}, {size:.0f} effective draws, {size / seconds:.1f} a second"
-            )
+        cold, *warm = (measure(method, seed) for seed in range(4))
+        rows.append([method.__name__[3:], *map("{:.3g}".format, [cold[0], *np.mean(warm, 0)])])
+    names = ["method", "cold, s", "warm, s", "median R-hat", "effective draws", "a second"]
+    record("forest speed", pd.DataFrame(rows, columns=names))
 
 
 def large(_):
@@ -110,6 +112,6 @@ if __name__ == "__main__":
     tasks = {task.__name__: task for task in (coverage, speed, large)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("task", choices=tasks)
-    parser.add_argument("replicates", nargs="?", type=int, default=20)
+    parser.add_argument("replicates", nargs="?", type=int, default=12)
     arguments = parser.parse_args()
     tasks[arguments.task](arguments.replicates)

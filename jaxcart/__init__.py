@@ -40,6 +40,7 @@ lazy from jaxcart.ppl.sample_tree import sample_tree
 lazy from jaxcart.study.coverage import coverage_study
 lazy from jaxcart.study.folder import load_study
 lazy from jaxcart.study.laws import Autoregressive
+lazy from jaxcart.study.peer import Peer
 lazy from jaxcart.study.result import Study
 lazy from jaxcart.trees.balance import WeakBalance
 lazy from jaxcart.trees.priors import Exponential, GaltonWatson, SemiDense
@@ -72,6 +73,7 @@ __all__ = [
     "Likelihood",
     "NonDyadicCART",
     "Partition",
+    "Peer",
     "PolynomialTree",
     "PooledCART",
     "Posterior",

@@ -85,7 +85,7 @@ def scikit_image_cycle_spin(side):
     from skimage.restoration import cycle_spin, denoise_wavelet
 
     y = data.image(side)
-    return lambda: cycle_spin(y, denoise_wavelet, max_shifts=3)
+    return lambda: cycle_spin(y, denoise_wavelet, max_shifts=7)
 
 
 def ruptures_kernel(n):

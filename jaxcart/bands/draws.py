@@ -12,6 +12,7 @@ from jaxcart.checks import require
 
 NUM_SAMPLES = 2000
 VALUES_AT_ONCE = 2**23
+_QUANTILE_VALUES = 2**22
 ROUNDING = 1e-3  # so that a level such as 0.95 of 200 gives the rank 190 in any precision
 
 
@@ -49,6 +50,33 @@ def statistics(
 ) -> Any:
     """One number for each of ``num_samples`` draws. ``statistic`` takes a batch of them."""
     return map_batches(posterior, statistic, rng_key, num_samples).ravel()[:num_samples]
+
+
+def quantiles(
+    posterior: Draws, tail: Any, rng_key: PRNGKeyArray | None, num_samples: int
+) -> tuple[Any, Any]:
+    """At each point, those that leave out ``tail`` below and above. Only the tails are kept."""
+    mean, rng_key = posterior.mean(), jax.random.key(0) if rng_key is None else rng_key
+    count = min(num_samples, -(-num_samples * mean.size // _QUANTILE_VALUES))
+    if count <= 1 or isinstance(mean, jax.core.Tracer):
+        values = posterior.sample(rng_key, num_samples)
+        xp = values.__array_namespace__()  # NumPy draws keep their precision
+        return tuple(xp.quantile(values, xp.asarray([tail, 1 - tail]), axis=0))
+
+    size = -(-num_samples // count)
+    rank, share = divmod(float(tail) * (count * size - 1), 1)
+    kept, ends = int(rank) + 2, np.empty((*mean.shape, 0), np.float32)
+    for key in jax.random.split(rng_key, count):
+        # From the mean, so that float32 holds them whatever their level.
+        batch = np.moveaxis(np.asarray(posterior.sample(key, size) - mean, np.float32), 0, -1)
+        ends = np.concat([ends, batch], axis=-1)
+        ends.sort()
+        if ends.shape[-1] > 2 * kept:
+            ends = np.concat([ends[..., :kept], ends[..., -kept:]], axis=-1)
+    lower, upper = (
+        (1 - share) * e[..., kept - 2] + share * e[..., kept - 1] for e in (ends, ends[..., ::-1])
+    )
+    return mean + lower, mean + upper
 
 
 def radius(distances: Any, level: float) -> Any:

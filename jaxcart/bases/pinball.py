@@ -23,14 +23,18 @@ MOST_LEAVES = 2**14
 
 
 def pinball_matrix(tree: Mask, max_leaves: int | None = None) -> Matrix:
-    """The matrix A of (14): leaf heights = A @ the coefficients of the internal nodes."""
+    """The matrix A of (14): leaf heights = A @ the coefficients of the internal nodes.
+
+    A tree of more than ``max_leaves`` leaves raises an error, or under ``jit`` gives NaN.
+    """
     tree, size = _checked(tree, max_leaves)
     leaves, nodes = first_nodes(heap.leaves(tree), size)[:, None], first_nodes(tree, size)[None]
     below = heap.level_of(leaves) - heap.level_of(nodes)
     child = leaves >> (below - 1).clip(0, 30)
     is_ancestor = (leaves > 0) & (nodes >= 0) & (below > 0) & (child >> 1 == nodes)
     sign = jnp.where((child & 1 == 1) & (nodes > 0), -1.0, 1.0)
-    return jnp.where(is_ancestor, sign * 2 ** (heap.level_of(nodes).clip(0).astype(float) / 2), 0)
+    matrix = jnp.where(is_ancestor, sign * 2 ** (heap.level_of(nodes).clip(0).astype(float) / 2), 0)
+    return jnp.where(heap.num_leaves(tree) > size, jnp.nan, matrix)
 
 
 def g_prior_covariance(tree: Mask, g: Any, max_leaves: int | None = None) -> Matrix:
@@ -62,7 +66,8 @@ def log_marginal_likelihood(
         raise ValueError(f"coefficients needs {len(tree)} entries. Got {len(coefficients)}.")
     precision = (len(coefficients) if n is None else n) / noise_scale**2
     observed, covariance = restrict(first_nodes(tree, size), coefficients, covariance)
-    return precision * (observed**2).sum() / 2 + log_density(observed, covariance, precision)
+    value = precision * (observed**2).sum() / 2 + log_density(observed, covariance, precision)
+    return require_valid(jnp.where(heap.num_leaves(tree) > size, jnp.nan, value))
 
 
 def first_nodes(mask: Bool[Array, " nodes"], size: int) -> Int[Array, " size"]:
@@ -84,8 +89,13 @@ def log_density(
     """The log marginal density of noisy coefficients, over that of the noise at zero."""
     root = jnp.linalg.cholesky(jnp.eye(len(observed)) + precision * covariance)
     whitened = jax.scipy.linalg.solve_triangular(root, observed, lower=True)
-    value = -jnp.log(jnp.diag(root)).sum() - precision * (whitened**2).sum() / 2
-    return eqx.error_if(value, jnp.isnan(value), "covariance must be positive semi-definite.")
+    return -jnp.log(jnp.diag(root)).sum() - precision * (whitened**2).sum() / 2
+
+
+def require_valid(value: Array) -> Array:
+    """For what was computed from a ``log_density``, which a bad covariance makes NaN."""
+    message = "covariance must be positive semi-definite, and have room for the tree's leaves."
+    return eqx.error_if(value, jnp.isnan(value).any(), message)
 
 
 def _checked(mask: Mask, max_leaves: int | None) -> tuple[Bool[Array, " nodes"], int]:
@@ -97,7 +107,6 @@ def _checked(mask: Mask, max_leaves: int | None) -> tuple[Bool[Array, " nodes"],
     require(
         heap.is_tree(tree), np.all, "tree must hold slot 0 and the parent of each of its nodes."
     )
-    if size < len(tree):
-        message = f"The tree has more than max_leaves = {size} leaves. Raise max_leaves."
-        tree = eqx.error_if(tree, heap.num_leaves(tree) > size, message)
+    message = f"The tree has more than max_leaves = {size} leaves. Raise max_leaves."
+    require(heap.num_leaves(tree), lambda count: count <= size, message)
     return tree, size

@@ -88,7 +88,8 @@ class DenseCoefficients(GivenTree):
 
     def log_likelihood(self, tree: Tree) -> Float[Array, ""]:
         left_out = ~heap.deepen(tree, heap.depth_of(self.observed))
-        return self.log_constant + self.log_coupling(tree) - self.explained().sum(where=left_out)
+        coupling = pinball.require_valid(self.log_coupling(tree))
+        return self.log_constant + coupling - self.explained().sum(where=left_out)
 
     def mean(self, trees: TreeDistribution) -> Float[Array, " grid"]:
         return self.basis.synthesize(_average(lambda tree: self._gaussian(tree)[0], trees))

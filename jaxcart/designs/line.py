@@ -2,22 +2,34 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxcart.arrays import AnyArray
 from jaxcart.data.columns import Column
 from jaxcart.data.units import Units
 from jaxcart.data.working import ratio
-from jaxcart.designs.design import Design, Layout, Locator, PerRow, Support, capacity_for, shifted
+from jaxcart.designs.design import (
+    Design,
+    Layout,
+    Locator,
+    PerRow,
+    Support,
+    capacity_for,
+    most_noise_bins,
+    shifted,
+)
 from jaxcart.designs.sites import Sites
 from jaxcart.posteriors.between import Between
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.posteriors.view import View
 
 _STEPS_SAMPLED = 512
+_SHARED_CAPACITIES = 1024, 4096
 
 
 class Line(Design):
@@ -26,6 +38,7 @@ class Line(Design):
     sites: Sites
     num_sites: int
     num_rows: int  # both without the padding
+    noise_width: int  # sites to a bin of the noise
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -36,6 +49,10 @@ class Line(Design):
 
     def rows_of(self, values: Float[Array, " sites"]) -> PerRow:
         return self.at_rows(values)
+
+    def noise_bins(self, num_rows: int) -> tuple[Int[Array, " sites"], int]:
+        count = min(most_noise_bins(num_rows), self.sites.capacity)
+        return jnp.minimum(jnp.arange(self.sites.capacity) // self.noise_width, count - 1), count
 
     def interpolate(self, y: PerRow, weights: PerRow) -> tuple[PerRow, PerRow]:
         """Along a line through the two sites beside each."""
@@ -71,11 +88,28 @@ def line_layout(
         site=np.pad(site, (0, capacity - num_rows), "edge") if len(sites) < num_rows else None,
         num_sites=len(sites),
         num_rows=num_rows,
+        noise_width=max(capacity_for(len(sites)) // most_noise_bins(num_rows), 1),
         is_series=True,
         is_even=_is_even(sites),
     )
     locator = LineLocator(sites) if isinstance(sites, np.ndarray) else None
     return Layout(line, order, capacity, point_of_row if num_rows == len(x) else None, locator)
+
+
+def in_shared_shape(layout: Layout) -> Layout:
+    """Padded to one of a few shapes, tied or not. For one fit, compiling costs more than rows do."""
+    line: Any = layout.design
+    capacity = next((size for size in _SHARED_CAPACITIES if layout.capacity <= size), None)
+    if capacity is None:
+        return layout
+
+    def padded(field: np.ndarray) -> np.ndarray:
+        return np.concat([field, np.zeros((*field.shape[:-1], capacity - field.shape[-1]))], -1)
+
+    site = np.arange(line.num_rows) if line.site is None else line.site
+    site = np.concat([site, np.full(capacity - len(site), site[-1])])
+    line = dataclasses.replace(line, sites=jax.tree.map(padded, line.sites), site=site)
+    return dataclasses.replace(layout, design=line, capacity=capacity)
 
 
 def _is_even(sites: Float[AnyArray, " sites"]) -> Bool[ArrayLike, ""]:

@@ -11,6 +11,7 @@ from jaxtyping import PRNGKeyArray
 from jaxcart.checks import require
 from jaxcart.data.columns import checked
 from jaxcart.data.observations import Observations, read_grid, read_table, require_resolvable
+from jaxcart.designs.line import in_shared_shape
 from jaxcart.engine.solve import Problem, solve
 from jaxcart.fitting.fitted import Fit
 from jaxcart.fitting.forest_fit import ForestFit
@@ -19,6 +20,7 @@ from jaxcart.fitting.tree_fit import TreeFit
 from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.likelihoods.names import read_likelihood, read_size
 from jaxcart.models.choice import read_model
+from jaxcart.models.curve import CurveCART
 from jaxcart.models.nondyadic.cart import NonDyadicCART
 from jaxcart.models.table.cart import TableCART
 from jaxcart.models.table.forest import Forest
@@ -135,6 +137,8 @@ def _fit(
         weights = _without_copies(data, model.fewest_rows) if image_shape is None else weights
     observed = weights > 0
     layout = model.layout(data.covariates, observed, image_shape)
+    if isinstance(model, CurveCART):
+        layout = in_shared_shape(layout)
     if correlation and not layout.design.is_ordered:
         raise ValueError("The rows of a table have no neighbours. Give groups=, not correlation=.")
 

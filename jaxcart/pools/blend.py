@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxcart.arrays import Scalar
+from jaxcart.arrays import Scalar, philox
 from jaxcart.bands import default
 from jaxcart.bands.band import Band, Promise
 from jaxcart.bands.default import Doubts, Ingredients
@@ -115,7 +115,7 @@ class Blend(Posterior):
         return jnp.sqrt(self._moments()[1])
 
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples points"]:
-        tree_key, rng_key = jax.random.split(rng_key)
+        tree_key, rng_key = jax.random.split(philox(rng_key))
         mean, shared = self.trees.mean(), self._read(self.doubts.shared)
 
         def from_rival(rival: Rival, own: Any, error: Values, key: PRNGKeyArray) -> Values:

@@ -4,10 +4,9 @@ import abc
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from jaxcart.bands import catalogue
+from jaxcart.bands import catalogue, draws
 from jaxcart.bands.band import Band, Promise
 from jaxcart.checks import require_level
 
@@ -61,7 +60,5 @@ class Posterior(eqx.Module):
     ) -> Band:
         """Posterior quantiles at each point alone. Expect f to leave them somewhere."""
         require_level(level)
-        draws = self.sample(jax.random.key(0) if rng_key is None else rng_key, num_samples)
-        xp = draws.__array_namespace__()  # NumPy draws keep their precision
-        lower, upper = xp.quantile(draws, xp.asarray([1 - level, 1 + level]) / 2, axis=0)
+        lower, upper = draws.quantiles(self, (1 - level) / 2, rng_key, num_samples)
         return Band(lower, self.mean(), upper, level, "pointwise intervals", Promise.POINTWISE)

@@ -10,8 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
-from numpyro import handlers
-from numpyro.infer.util import log_density
 
 from jaxcart.arrays import Scalar
 from jaxcart.bands import default
@@ -28,26 +26,23 @@ from jaxcart.likelihoods.gaussian import Gaussian
 from jaxcart.pools.blend import Blend, band_around
 from jaxcart.pools.pooled_trees import PooledPosterior
 from jaxcart.posteriors.posterior import Posterior
-from jaxcart.ppl.density import Density
-from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.exact_tree import ExactTree
 from jaxcart.ppl.polynomial_tree import PolynomialTree
-from jaxcart.ppl.regression import NoisyTree, Rows, TreeRegression
-from jaxcart.ppl.sample_tree import TREE_SUFFIX, FreeValues, TreeForTreeGibbs
+from jaxcart.ppl.refit import refit
+from jaxcart.ppl.regression import NoisyTree, Rows
+from jaxcart.ppl.working_term import Samples, read_term
 
 PerSite = Float[Array, " sites"]
-Samples = dict[str, Array]
 
-_POOLED_FORMS = Form.GAUSSIAN, Form.SEPARABLE
 _NUM_GRIDS = 16
 _MOST_POOLED = 128  # samples of the other sites; each costs a pass over all the grids
 
 
 class TreeConditional:
-    """A tree term in one covariate, given samples of the rest of its model.
+    """A tree term, given samples of the rest of its model.
 
-    It serves a ``TreeRegression`` site, whose f was summed out, and a ``sample_tree`` term under
-    any likelihood whose rows are independent given f.
+    It serves a ``TreeRegression`` site, whose f was summed out, and a ``sample_tree`` term in one
+    to three numeric covariates. The rows must be independent given f, or jointly Gaussian.
 
     Args:
         model: the NumPyro model. If it has ``param`` sites, wrap it in ``handlers.substitute``.
@@ -75,7 +70,7 @@ class TreeConditional:
             raise ValueError("samples must hold arrays of one length, as mcmc.get_samples() gives.")
         self._centered = centered
         self._samples = jax.tree.map(jnp.asarray, dict(samples))
-        self._read = functools.partial(_read_term, functools.partial(model, *args, **kwargs), site)
+        self._read = functools.partial(read_term, functools.partial(model, *args, **kwargs), site)
         self._read_all = jax.jit(jax.vmap(self._read, (0, None)))
         self._partition = self._read_all.eval_shape(self._samples, self._samples)[0].partition
 
@@ -98,8 +93,12 @@ class TreeConditional:
 
         Its mean is a better estimate of f than one tree's. Its data are y less the other terms.
         """
-        posterior = self._pool()
-        terms, y = posterior.terms, posterior.y
+        size = len(next(iter(self._samples.values())))
+        kept = np.linspace(0, size - 1, min(size, _MOST_POOLED)).round().astype(int)
+        terms, y = self._read_all({k: v[kept] for k, v in self._samples.items()}, self._samples)
+        if terms.is_tied or not isinstance(terms.term, PolynomialTree):
+            return refit(terms, y, self._centered)
+        posterior = PooledConditional.of(terms, y, self._centered)
         (points,), site = self._partition.columns, np.asarray(terms.ranks)[0, :, 0]
         if _is_default(terms.term):
             posterior = dataclasses.replace(posterior, promise=Promise.MEASURED)
@@ -112,12 +111,6 @@ class TreeConditional:
         layout = dataclasses.replace(line_layout(points.values), point_of_row=site)
         solution = Solution(posterior, posterior, Units(), 1.0, None, y.dtype)
         return Fit(data, terms.term, Gaussian(), layout, solution)
-
-    def _pool(self) -> PooledConditional:
-        size = len(next(iter(self._samples.values())))
-        kept = np.linspace(0, size - 1, min(size, _MOST_POOLED)).round().astype(int)
-        terms, y = self._read_all({k: v[kept] for k, v in self._samples.items()}, self._samples)
-        return PooledConditional.of(terms, y, self._centered)
 
 
 class PooledConditional(Posterior):
@@ -220,74 +213,3 @@ def _draw_each(
 
     size = len(next(iter(samples.values())))
     return jax.lax.map(draw, (jax.random.split(rng_key, size), samples))
-
-
-def _read_term(
-    model: Callable[[], Any], name: str | None, sample: Samples, stored: Samples | None = None
-) -> tuple[NoisyTree, Rows]:
-    """One term of the model at one sample, as Gaussian observations of its f.
-
-    Any other likelihood is expanded about the mean of f over the ``stored`` samples.
-    """
-
-    def at(sample: dict[str, Any]) -> Callable[[], Any]:
-        def value(site: dict[str, Any]) -> Any:
-            if site["type"] != "sample" or site["is_observed"]:
-                return None
-            if site["name"] not in sample:
-                raise ValueError(
-                    f"samples lacks the site {site['name']!r}. If it is observed, pass the "
-                    "arguments that the model was fitted with."
-                )
-            site["stop"] = isinstance(sample[site["name"]], FreeValues)
-            return sample[site["name"]]
-
-        return handlers.substitute(model, substitute_fn=value)
-
-    terms = {
-        key if site["is_observed"] else key.removesuffix(TREE_SUFFIX): site
-        for key, site in handlers.trace(at(sample)).get_trace().items()
-        if isinstance(
-            site.get("fn"), TreeRegression if site.get("is_observed") else TreeForTreeGibbs
-        )
-    }
-    if name is None and len(terms) == 1:
-        (name,) = terms
-    if name not in terms:
-        raise ValueError(
-            f"site must name one of the model's tree terms, {list(terms)}. Got {name}."
-        )
-    site = terms[name]
-    prior = site["fn"]
-    if isinstance(prior, TreeRegression):
-        if site["scale"] is not None or jnp.shape(site["value"]) != prior.event_shape:
-            raise ValueError(f"The site {name!r} must observe one y, with no scale around it.")
-        return prior.noisy_tree, jnp.asarray(site["value"], float)
-
-    def log_likelihood(f: Array) -> Array:
-        return log_density(at({**sample, site["name"]: FreeValues(f)}), (), {}, {})[0]
-
-    zero, likelihood = jnp.zeros(len(prior.ranks)), Density.of(log_likelihood, len(prior.ranks))
-    if likelihood.form not in _POOLED_FORMS or not isinstance(prior.term, PolynomialTree):
-        raise ValueError(
-            f"The term {name!r} needs one covariate, and rows that are independent given f, to be "
-            f"pooled. Its draws are already in samples[{name!r}]."
-        )
-    if likelihood.form is Form.GAUSSIAN:
-        (y, precision, *_), _ = likelihood.gaussian(zero, prior.scale)
-    elif stored is None:
-        raise ValueError(
-            f"Exact draws of {name!r} need Gaussian noise. Its draws are in samples[{name!r}], "
-            "and Predictive gives them at new x."
-        )
-    else:
-        evaluate = functools.partial(
-            prior.term.evaluate, partition=prior.partition, ranks=prior.ranks
-        )
-        mean = jax.vmap(evaluate)(stored[site["name"]]).mean(axis=0)
-        # The level of f trades against any intercept, so each sample keeps its own.
-        f = mean - mean.mean() + evaluate(site["value"]).mean()
-        y, precision, *_ = likelihood.informative(f, prior.scale)
-    noise_scale = jax.lax.rsqrt(jnp.where(precision > 0, precision, 1))
-    given = NoisyTree(prior.term, prior.partition, prior.scale, prior.ranks, zero, noise_scale)
-    return given, jnp.where(precision > 0, y, jnp.nan)

@@ -17,7 +17,7 @@ from numpyro.infer.hmc import HMCState
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from jaxcart.arrays import Scalar
+from jaxcart.arrays import Scalar, philox
 from jaxcart.checks import require
 from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form
@@ -114,7 +114,7 @@ class TreeGibbs(MCMCKernel):
     def _start(
         self, num_warmup: int, args: Any, kwargs: Any, rng_key: PRNGKeyArray, given: dict[str, Any]
     ) -> Any:
-        trace_key, tree_key, nuts_key = jax.random.split(rng_key, 3)
+        trace_key, tree_key, nuts_key = jax.random.split(philox(rng_key), 3)
         seeded = handlers.substitute(
             handlers.seed(self.model, trace_key), substitute_fn=init_to_uniform
         )
@@ -145,12 +145,13 @@ class TreeGibbs(MCMCKernel):
         state = state._replace(z=position)
         if given:
             state = self._nuts.refresh(state, args, {**kwargs, HELD_TREES: trees})
-        state = state._replace(z={**position, HELD_TREES: trees})
+        state = state._replace(z={**position, HELD_TREES: trees}, rng_key=rng_key)
         return TreeGibbsState._make([*state, jnp.zeros(()), jnp.asarray(num_warmup)])
 
     def _step(self, args: Any, kwargs: Any, state: Any) -> Any:
         # All keys derive from state.rng_key, which MCMC replaces after a separate warmup.
         rng_key, nuts_key, tree_key = jax.random.split(state.rng_key, 3)
+        nuts_key, tree_key = philox(nuts_key), philox(tree_key)
         position, trees = _divide(state.z)
         held = {name: Held(tree, position[level_site(name)]) for name, tree in trees.items()}
         nuts_kwargs = {**kwargs, HELD_TREES: held}

@@ -19,7 +19,7 @@ from jaxcart.ppl.exact_tree import Conjugate, ExactTree
 from jaxcart.ppl.redraw import Target
 from jaxcart.ppl.term import Effort, Tree, TreeTerm
 from jaxcart.trees import heap
-from jaxcart.trees.priors import GaltonWatson, SplitPrior
+from jaxcart.trees.priors import GaltonWatson, SemiDense, SplitPrior
 
 # A split that the prior forces gets these log odds, since infinities would meet in the gains.
 _CERTAIN = 80.0
@@ -34,19 +34,22 @@ class PolynomialTree(TreeTerm):
     ``scale``² over the leaf. Any hyperparameter of the tree prior may be a sampled value.
 
     Args:
-        tree_prior: ``GaltonWatson`` or ``Exponential``. By default every node splits with
-            probability ½.
+        tree_prior: ``GaltonWatson`` or ``Exponential``, or ``SemiDense`` around one. By default
+            every node splits with probability ½.
         max_degree: a leaf's degree is uniform up to this, and 0 gives step functions. A degree
             j ≥ 1 needs j + 2 points in the leaf.
         max_depth: no tree is deeper than this.
     """
 
-    tree_prior: SplitPrior = eqx.field(default_factory=lambda: GaltonWatson(alpha=0.5, beta=0.0))
+    tree_prior: SplitPrior | SemiDense = eqx.field(
+        default_factory=lambda: GaltonWatson(alpha=0.5, beta=0.0)
+    )
     max_degree: int = eqx.field(default=2, static=True)
     max_depth: int | None = eqx.field(default=None, static=True)
 
     def __check_init__(self) -> None:
-        if not isinstance(self.tree_prior, SplitPrior):
+        inner = self.tree_prior.prior if isinstance(self.tree_prior, SemiDense) else self.tree_prior
+        if not isinstance(inner, SplitPrior):
             raise TypeError(
                 "tree_prior must split nodes independently, as GaltonWatson and Exponential do. "
                 f"Got {self.tree_prior!r}."

@@ -25,12 +25,15 @@ Rows = Float[Array, " rows"]
 class NoisyTree(eqx.Module):
     """y = loc + f + noise, where f has a tree prior."""
 
-    term: PolynomialTree
+    term: Any  # a PolynomialTree, for any of the methods
     partition: Partition
     scale: Scalar
     ranks: Ranks
     loc: Rows
     noise_scale: Rows
+    is_tied: bool = eqx.field(
+        default=False, static=True
+    )  # whether the noise is in truth correlated
 
     def at_sites(self, y: Rows) -> tuple[WorkingData, Scalar]:
         """The data averaged over tied rows, and the part of log p(y) that all trees share."""

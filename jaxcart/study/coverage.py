@@ -1,6 +1,7 @@
 """``coverage_study``: how often a band holds the truth."""
 
 import concurrent.futures
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -62,8 +63,8 @@ def coverage_study(
             them anew for each replicate, "uniform", "uneven" or a JAX function of a key and a
             shape; ``truth`` must then be written in JAX.
         model: Any model, exact or sampled. By default, the one that ``fit`` would choose.
-        bands: "default", a ``method`` of ``Posterior.band``, or a function from a posterior to
-            anything with ``contains`` and ``width``.
+        bands: "default", a ``method`` of ``Posterior.band``, a ``Peer``, or a JAX function from a
+            posterior to anything with ``contains`` and ``width``.
         level: The level of the bands that are given by name.
         known_noise: Whether the fit is told the noise scale.
         likelihood: As in ``fit``. Any but the Gaussian draws y itself, with the truth as its mean.
@@ -92,7 +93,8 @@ def coverage_study(
     likelihood = read_likelihood(likelihood)
     size = read_size(likelihood, exposure=exposure, trials=trials)
     common = rng_key, builders, likelihood, size, known_noise, standardize
-    experiments = [settings.build_experiment(*common, **values) for _, values in grid]
+    recipes = [functools.partial(settings.build_experiment, *common, **each) for _, each in grid]
+    experiments = [recipe() for recipe in recipes]
     labels = [
         each | {"n": settings.label_of(e.shape if len(e.shape) > 1 else e.shape[0])}
         for (each, _), e in zip(grid, experiments, strict=True)
@@ -103,7 +105,7 @@ def coverage_study(
         name = type(likelihood).__name__.lower()
         description = {"rng_key": key, "likelihood": name, "known_noise": known_noise}
         storage.claim(path, description | {"settings": labels, "bands": band_labels})
-    chunks = runner.run(experiments, num_replicates, chunk_size, path, executor, progress)
+    chunks = runner.run(experiments, recipes, num_replicates, chunk_size, path, executor, progress)
     return Study(labels, band_labels, chunks)
 
 

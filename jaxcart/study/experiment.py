@@ -18,6 +18,7 @@ from jaxcart.families import Family
 from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.study.laws import Law
+from jaxcart.study.peer import Peer
 
 KEY_KIND = "threefry2x32"  # the others draw differently on each device, and under vmap
 
@@ -40,6 +41,7 @@ class Draw(NamedTuple):
     layout: Layout
     problem: Problem
     fit_key: PRNGKeyArray
+    x: tuple[Any, ...]  # if a family or a peer needs it
 
     @property
     def checksum(self) -> Scalar:
@@ -68,7 +70,7 @@ class Experiment(eqx.Module):
     key_data: UInt[AnyArray, " words"]
     model: Model
     layout: Layout | None  # of a fixed design
-    x: tuple[Any, ...]  # its points, if a family is to be drawn at them
+    x: tuple[Any, ...]  # its points, if a family or a peer needs them
     design: Law | None
     bands: tuple[Callable[[Posterior], Any], ...]
     truth: Any
@@ -105,10 +107,10 @@ class Experiment(eqx.Module):
             told = jnp.min(scale)
             weights = jnp.ravel(told / scale) ** 2 if jnp.ndim(scale) else None
         problem = Problem(jnp.ravel(y), weights, size.ravel(), told)
-        return Draw(f, layout, problem, fit_key)
+        return Draw(f, layout, problem, fit_key, x)
 
     def fit(self, draw: Draw) -> Solution:
-        _, layout, problem, key = draw
+        _, layout, problem, key, _ = draw
         return solve(self.model, layout, self.likelihood, problem, key, self.standardize)
 
     def replicate(self, index: Int[Array, ""]) -> Scores:
@@ -119,7 +121,8 @@ class Experiment(eqx.Module):
         is_plain = not (self.standardize or self.model.is_own_pilot) and self.likelihood.is_linear
         if is_plain and layout.order is None and solution.own.mean().shape == self.shape:
             posterior = solution.own
-        sets = [band(posterior) for band in self.bands]
+        y = draw.problem.y.reshape(self.shape)
+        sets = [b(draw.x, y) if isinstance(b, Peer) else _band(b, posterior) for b in self.bands]
         error = posterior.mean() - f
         return Scores(
             covered=jnp.stack([jnp.all(each.contains(f)) for each in sets]),
@@ -129,3 +132,13 @@ class Experiment(eqx.Module):
             converged=jnp.asarray(posterior.converged),
             checksum=draw.checksum,
         )
+
+
+def _band(build: Callable[[Posterior], Any], posterior: Posterior) -> Any:
+    try:
+        return build(posterior)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise TypeError(
+            "A function in bands= is compiled with the study, so it must be written in JAX. "
+            "For a method in NumPy or any other library, pass jaxcart.Peer(method)."
+        ) from error

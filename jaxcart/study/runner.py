@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from jaxcart.study.result import Chunk
 
 def run(
     experiments: Sequence[Experiment],
+    recipes: Sequence[Callable[[], Experiment]],
     num_replicates: int,
     chunk_size: int | None,
     folder: Path | None,
@@ -34,8 +35,9 @@ def run(
         pool = executor or stack.enter_context(_threads())
         for setting, experiment in enumerate(experiments):
             size = chunk_size or batches.default_chunk_size(experiment, num_replicates)
-            # Plain pickle refuses the lambdas that users give as signals and bands.
-            job = experiment if executor is None else cloudpickle.dumps(experiment)
+            # A worker builds the arrays itself, or they would travel with every chunk. Plain pickle
+            # refuses the lambdas that users give as signals and bands.
+            job = experiment if executor is None else cloudpickle.dumps(recipes[setting])
             work = functools.partial(_work, job, size, jax.enable_x64.value)
             stored = [] if folder is None else storage.read_chunks(folder, setting)
             if stored:
@@ -90,14 +92,17 @@ def _threads() -> Executor:
 def _work(job: Experiment | bytes, chunk_size: int, x64: bool, indices: np.ndarray) -> Scores:
     # The precision decides the random numbers, and no other thread or process inherits it.
     with jax.enable_x64(x64):
-        experiment = _unpickle(job) if isinstance(job, bytes) else job
+        experiment = _build(job, x64) if isinstance(job, bytes) else job
         return batches.run_chunk(experiment, indices, chunk_size)
 
 
 @functools.lru_cache(maxsize=8)
-def _unpickle(job: bytes) -> Experiment:
-    """A worker keeps its functions from chunk to chunk, and so keeps their compilation."""
-    return cloudpickle.loads(job)
+def _build(job: bytes, x64: bool) -> Experiment:
+    """A worker keeps its functions from chunk to chunk, and so keeps their compilation.
+
+    ``x64`` only tells the two precisions apart in the cache.
+    """
+    return cloudpickle.loads(job)()
 
 
 def _before(chunk: Chunk, num_replicates: int) -> Chunk:

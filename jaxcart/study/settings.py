@@ -20,6 +20,7 @@ from jaxcart.models.curve import LineModel
 from jaxcart.posteriors.posterior import Posterior
 from jaxcart.study import laws
 from jaxcart.study.experiment import KEY_KIND, Experiment, NamedBand
+from jaxcart.study.peer import Peer
 
 MOST_POINTS = 2**22
 _BUILT_IN_SD = 3.0
@@ -127,7 +128,7 @@ def build_experiment(
         key_data=_key_data(rng_key),
         model=model,
         layout=None if is_random else dataclasses.replace(layout, locator=None),
-        x=tuple(x) if is_family else (),
+        x=tuple(x) if is_family or any(isinstance(band, Peer) for band in bands) else (),
         design=laws.look_up(laws.DESIGNS, design, "design") if is_random else None,
         bands=bands,
         truth=f,

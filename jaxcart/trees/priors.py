@@ -168,6 +168,12 @@ class SemiDense(TreePrior):
     ) -> tuple[Float[Array, " nodes"], Float[Array, " nodes+1"] | None]:
         return self.prior.log_weights(depth, n, self._levels(depth, n or 2**depth, dense_levels))
 
+    def log_probabilities(self, depth: int, n: int | None = None) -> tuple[Levels, Levels]:
+        """As those of the ``SplitPrior`` that it wraps."""
+        assert isinstance(self.prior, SplitPrior)
+        levels = self._levels(depth, n or 2**depth, 0)
+        return make_dense(*self.prior.log_probabilities(depth, n), levels)
+
     def _levels(self, depth: int, n: int, at_least: int) -> int:
         levels = math.ceil(math.sqrt(math.log(n))) if self.levels is None else self.levels
         return min(max(levels, at_least), depth)

@@ -10,8 +10,8 @@ from sklearn.datasets import load_diabetes
 from sklearn.model_selection import KFold
 
 import jaxcart as jc
-from jaxcart.models.table.cart import TableCART
 from jaxcart.kernels.noise_scale import NOISE_DOF, NOISE_SQUARES
+from jaxcart.models.table.cart import TableCART
 from jaxcart.trees.priors import SemiDense
 
 KEY = jax.random.key(0)

@@ -175,7 +175,7 @@ def test_a_poisson_term_has_the_band_of_its_working_data():
     assert band.width.mean() == pytest.approx(expected.width.mean(), rel=0.1)
     assert term.pooled.band(method="contrast", over=(15, 39), against=(0, 14)).contains(1.0)
     assert term.pooled.slope().band().compare(0.0).max() == 1
-    with pytest.raises(ValueError, match="need Gaussian noise"):
+    with pytest.raises(ValueError, match="independent Gaussian noise"):
         term.sample(KEY)
 
 

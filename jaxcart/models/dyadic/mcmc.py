@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from jaxcart.bases import pinball
 from jaxcart.coefficients.covariance import CovariancePrior, DenseCoefficients
 from jaxcart.coefficients.prior import Factorised, GivenTree
 from jaxcart.data.grid import GridData
@@ -145,6 +146,8 @@ class DyadicMCMC(LineModel):
         run = jax.vmap(self._chain, in_axes=(0, 0, None, None))
         keys, guide = jax.random.split(chain_key, self.num_chains), twig.make_guide(rough_odds)
         draws, accepted = run(keys, _require_room(given_tree, starts), target, guide)
+        if isinstance(given_tree, DenseCoefficients):
+            accepted = pinball.require_valid(accepted)
         trees = SampledTrees(_require_room(given_tree, draws))
         summaries = *diagnose(draw_key, given_tree, trees, data), accepted
         semi_dense = model.tree_prior.semi_dense
@@ -159,7 +162,8 @@ class DyadicMCMC(LineModel):
             if self.twigs:
                 proposal = twig.propose(uniforms[1, 1:], state, guide)
                 state, _ = moves.metropolis(uniforms[1, 0], state, target, *proposal)
-            return state, info.accepted
+            # A NaN is carried out of the loop, as a check in each step would stall a GPU.
+            return state, jnp.where(jnp.isnan(info.log_acceptance_ratio), jnp.nan, info.accepted)
 
         def draw(state: State, key: PRNGKeyArray) -> tuple[State, tuple[Array, Array]]:
             uniforms = jax.random.uniform(key, (self._thinning, 2, 3))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from jaxcart.arrays import philox
 from jaxcart.kernels import rule_moves, rule_start
 from jaxcart.kernels.noise_scale import sample_noise_scale
 from jaxcart.kernels.rule_moves import RuleState
@@ -81,7 +82,7 @@ def run_chains(
         start = TreeDraws(*state, nodes, nodes, noise_scale), noise_scale
         return jax.lax.scan(advance, start, spans)[1]
 
-    draws = jax.vmap(one_chain)(jax.random.split(rng_key, schedule.num_chains))
+    draws = jax.vmap(one_chain)(jax.random.split(philox(rng_key), schedule.num_chains))
     return TablePosterior(draws, target.bins, target.space, target.variance)
 
 
