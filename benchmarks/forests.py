@@ -50,7 +50,7 @@ def coverage(replicates):
                 "width": ours.width.mean(),
                 "stochtree covers": np.mean((lower <= f) & (f <= upper)),
                 "its width": np.mean(upper - lower),
-                "effects covered": np.mean(list(map(jc.Band.contains, bands, effects))),
+                "effects covered": np.mean([*map(jc.Band.contains, bands, effects, strict=True)]),
                 "their width": np.mean([band.width.mean() for band in bands]),
                 "median R-hat": np.median(post.r_hat(new[:256])),
             }

@@ -1,4 +1,4 @@
-"""scikit-learn's interface to ``fit``. It needs scikit-learn, which the rest of jaxcart does not."""
+"""scikit-learn's interface to ``fit``. Nothing else in jaxcart needs scikit-learn."""
 
 from typing import Any, Self
 
@@ -83,7 +83,7 @@ class CARTRegressor(RegressorMixin, _ForestEstimator):
 
 
 class CARTClassifier(ClassifierMixin, _ForestEstimator):
-    """A ``Forest`` on the log odds as a scikit-learn classifier, with ``CARTRegressor``'s arguments.
+    """A ``Forest`` on the log odds as a classifier, with the arguments of ``CARTRegressor``.
 
     With more than two classes, each gets a forest against the rest, and their probabilities are
     scaled to add up to 1.

@@ -97,7 +97,7 @@ def line_layout(
 
 
 def in_shared_shape(layout: Layout) -> Layout:
-    """Padded to one of a few shapes, tied or not. For one fit, compiling costs more than rows do."""
+    """Padded to one of a few shapes, tied or not. For one fit, compiling outweighs the rows."""
     line: Any = layout.design
     capacity = next((size for size in _SHARED_CAPACITIES if layout.capacity <= size), None)
     if capacity is None:

@@ -31,7 +31,7 @@ class _Variable:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scaling:
-    """Turns columns into the positions of variables. A position is NaN if the fit knows nothing of it.
+    """Turns columns into the positions of variables, or NaN where the fit saw no such value.
 
     A numeric column with blanks gets its median there, and a second variable that marks them.
     """

@@ -84,8 +84,8 @@ def test_an_effect_is_f_averaged_over_the_other_columns(post):
     assert effect.band(0.99).contains(lambda area: truth(area) - truth(X.area).mean())
     assert effect.band().width.mean() < 1.0
     towns = post.effect("town").band(0.99).to_frame()
-    truth = towns.town.map(TOWNS).astype(float) - X.town.map(TOWNS).mean()
-    assert ((towns.lower < truth) & (truth < towns.upper)).all()
+    levels = towns.town.map(TOWNS).astype(float) - X.town.map(TOWNS).mean()
+    assert ((towns.lower < levels) & (levels < towns.upper)).all()
     with pytest.raises(ValueError, match="must be one of"):
         post.effect("floor")
     with pytest.raises(ValueError, match="saw no such value"):
