@@ -22,8 +22,6 @@ Positions = Float[Array, "variables rows"]
 Questions = Float[Array, "*batch trees depth"]
 
 WIDTHS = NUM_CUTS * 2 ** -np.float32([0, 1, 2, 3, 4, 5, 7, 11])  # of an edge
-# A wide edge varies less over the rows, so it rises further to count for as much.
-_RISES = np.float32([2.5, 1.8, 1.3, 1, 1, 1, 1, 1])
 # Proposals: a new question or none, a nudged cut, another edge, and a new cut of the same variable.
 _MOVE_SHARES = np.array([0.3, 0.35, 0.25, 0.1])
 
@@ -56,7 +54,7 @@ class Branches(NamedTuple):
         return jax.tree.map(pick, self, other)
 
     def answers(self, space: RuleSpace, positions: Positions) -> Float[Array, "trees depth rows"]:
-        """How far each row takes the branch's side of each question, from 0 up."""
+        """How far each row takes the branch's side of each question, from 0 to 1."""
         cut, steepness = (
             self.rules[..., CUT] + self.offset,
             1 / jnp.asarray(WIDTHS, float)[self.width],
@@ -65,7 +63,6 @@ class Branches(NamedTuple):
         low = jnp.where(is_ordered, jnp.tanh(-cut * steepness), -1)
         high = jnp.where(is_ordered, jnp.tanh((NUM_CUTS - cut) * steepness), 1)
         slope = self.used * jnp.where(self.right, 1, -1) / (high - low)
-        slope *= jnp.where(is_ordered, jnp.asarray(_RISES, float)[self.width], 1)
         level = jnp.where(self.used, -slope * jnp.where(self.right, low, high), 1)
         # Without the barrier, XLA would work these out again at every row.
         cut, steepness, slope, level, is_ordered = (

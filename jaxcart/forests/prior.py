@@ -18,11 +18,11 @@ from jaxcart.forests.main_effects import MainEffects
 from jaxcart.trees.rules import RuleSpace
 
 # In float32, as JAX keeps a float64 constant's type after ``enable_x64`` has ended.
-HEIGHT_SDS = np.float32([0, 0.03, 0.07, 0.15, 0.3, 0.6, 2.5])  # a tree of sd 0 is not in use
+HEIGHT_SDS = np.float32([0, 0.03, 0.06, 0.12, 0.2, 0.32, 0.5])  # a tree of sd 0 is not in use
 EFFECT_SDS = np.geomspace(1e-4, 10, 48, dtype=np.float32)
 
-# The weights of the Dirichlet priors. Many low trees predict better than a few tall ones.
-_HEIGHT_WEIGHTS = np.float32([0.7, 0.3, 0.3, 0.4, 0.5, 0.5, 0.05])
+# The weights of the Dirichlet priors. Many low trees mix better than a few tall ones.
+_HEIGHT_WEIGHTS = np.float32([0.7, 0.3, 0.3, 0.3, 0.3, 0.4, 0.5])
 _WIDTH_WEIGHTS = np.ones(len(WIDTHS), np.float32)
 _VARIABLE_WEIGHT = 4.0  # in all; the less it is, the fewer variables the trees share
 _QUESTIONS, _QUESTIONS_WEIGHT = 2.0, 10.0  # the number in a typical tree, and its weight

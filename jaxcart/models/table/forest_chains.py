@@ -29,7 +29,7 @@ _STEPS = 64, 2048  # the range of a default chain's limit
 _MOST_WORK = 2.5e11  # in that chain, as operations on floats
 _WARM_UP_STEPS = 192
 _AGREED = 1.04  # the median R-hat at which chains stop, with a margin for stopping on a lucky one
-_TALL, _CROWDED = 0.2, 0.6  # with over this share of trees so tall, their number doubles
+_TALL, _CROWDED = 0.25, 0.6  # with over this share of trees so tall, their number doubles
 _WARM_UP_ROWS = 2**10, 2**14  # a large table is warmed up on more and more of its rows
 _NUM_TYPICAL = 1024
 
