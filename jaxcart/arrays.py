@@ -17,4 +17,6 @@ matmul = functools.partial(jnp.matmul, precision="highest")
 
 def philox(rng_key: PRNGKeyArray) -> PRNGKeyArray:
     """Any key as one for Philox, each use of which compiles ten times faster than the default's."""
-    return jax.random.wrap_key_data(jnp.resize(jax.random.key_data(rng_key), 2), impl="philox4x32")
+    return jax.random.wrap_key_data(
+        jnp.resize(jax.random.key_data(rng_key), (2,)), impl="philox4x32"
+    )

@@ -1,4 +1,4 @@
-"""Every Python example in the README and the manual runs, and the API page is current."""
+"""Every Python example in the README and the manual runs, and the reference is whole."""
 
 import re
 import runpy
@@ -23,7 +23,6 @@ def test_examples_run(page, tmp_path, monkeypatch):
     runpy.run_path(str(script), run_name="__main__")
 
 
-def test_the_api_page_is_current_and_has_every_public_name():
-    written = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert written == runpy.run_path(str(ROOT / "docs/make_api.py"))["reference"]()
-    assert set(jc.__all__) <= set(re.findall(r"^### (\w+)", written, re.M))
+def test_the_reference_has_every_public_name():
+    written = (ROOT / "docs/api.rst").read_text(encoding="utf-8")
+    assert set(jc.__all__) <= set(re.findall(r":: jaxcart\.(\w+)$", written, re.M))

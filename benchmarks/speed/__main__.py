@@ -13,14 +13,15 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 WARM_SECONDS = 3
 
 # What is compared, our case, the peers' cases, how many of the peer's calls count, and the target.
 RATIOS = [
     ("warm", "fit_and_band:1024", ["stochtree_default:1024"], 1, 150),
-    ("warm", "fit_and_band:1048576", ["bartz_300_steps:1048576"], 1, 1),
-    ("cold", "fit_and_band:1024", ["bartz_forest:1024"], 1, 2),
+    ("warm", "fit_and_band:1048576", ["bartz_300_steps:1048576"], 1, 2),
+    ("cold", "fit_and_band:1024", ["stochtree_default:1024"], 1, 1 / 0.7),
     ("warm", "dyadic:1048576", ["pywavelets_haar:1048576"], 1, 1),
     ("warm", "dyadic_gradient:1048576", ["dyadic:1048576"], 2, 1),
     ("each", "dyadic_draws:1024", ["stochtree_effective_draws:1024"], 1, 2000),
@@ -29,7 +30,7 @@ RATIOS = [
     ("each", "grow_prune_steps:16384", ["stochtree_steps:16384", "bartz_steps:16384"], 1, 100),
     ("each", "table_proposals:100000", ["bartz_table_steps:100000"], 1, 2),
     ("each", "shallow_table_proposals:100000", ["bartz_table_steps:100000"], 1, 2),
-    ("warm", "image:506", ["scikit_image_cycle_spin:506"], 1, 2),
+    ("warm", "image:506", ["scikit_image_cycle_spin:506"], 1, 1),
     ("warm", "fit_and_changes:2000", ["ruptures_kernel:2000"], 10, 1),
     ("warm", "study:10000", ["stochtree_default:1024"], 40, 1),
     # Ten times the data may cost 13 times as much, and so eight times the data 10.1.
@@ -70,32 +71,47 @@ def run(module, name, size, processes):
     try:
         runs = [run_once(module, name, size) for _ in range(processes)]
     except subprocess.CalledProcessError as error:
-        print(f"| {name} | {size:,} | did not run: {error.stderr.splitlines()[-1:]} |")
+        print(f"{name}:{size} did not run: {error.stderr.splitlines()[-1:]}")
         return None
     found = {key: runs[0][key] and statistics.median(r[key] for r in runs) for key in runs[0]}
-    rate = f"{1 / found['each']:,.0f}" if found["each"] else ""
-    times = f"{1e3 * found['warm']:,.1f} | {rate} | {found['cold']:.1f} | {found['peak']:.2f}"
-    print(f"| {name} | {size:,} | {times} |", flush=True)
+    print(f"{name}:{size}", found, flush=True)
     return found
 
 
-def main(wanted, processes):
-    print("| case | size | warm, ms | units a second | cold, s | peak, GiB |\n" + "|---" * 6 + "|")
-    results = {}
+def main(wanted, processes, is_recorded):
+    results, cases, ratios = {}, [], []
     for module in ("ours", "peers"):
         for case, sizes in importlib.import_module(module).CASES.items():
             name = case.__name__
             asked = [int(each.split(":")[1]) for each in wanted if each.startswith(f"{name}:")]
             for size in sizes if not wanted or name in wanted else asked:
-                results[f"{name}:{size}"] = run(module, name, size, processes)
+                if found := run(module, name, size, processes):
+                    results[f"{name}:{size}"] = found
+                    times = f"{1e3 * found['warm']:,.1f}", f"{found['cold']:.1f}"
+                    cases.append([name, f"{size:,}", *times, f"{found['peak']:.2f}"])
 
-    print("\n| time | ours | against | times faster | target |\n" + "|---" * 5 + "|")
     for kind, ours, peers, calls, target in RATIOS:
-        times = {peer: results[peer][kind] for peer in peers if results.get(peer)}
-        if times and results.get(ours):
+        times = {peer: results[peer][kind] for peer in peers if peer in results}
+        if times and ours in results:
             best = min(times, key=times.get)
             ratio = calls * times[best] / results[ours][kind]
-            print(f"| {kind} | {ours} | {calls} of {best} | {ratio:,.2f} | {target:,} |")
+            against = best if calls == 1 else f"{calls} of {best}"
+            ratios.append([kind, ours, against, f"{ratio:.3g}", f"{target:.3g}"])
+
+    # Imported here, so that a case's cold time does not include pandas.
+    sys.path.append(str(Path(__file__).parents[1]))
+    import pandas as pd
+    from record import record
+
+    show = record if is_recorded else lambda _, frame: print(frame.to_string(index=False))
+    show(
+        "speed cases",
+        pd.DataFrame(cases, columns=["case", "size", "warm, ms", "cold, s", "peak, GiB"]),
+    )
+    show(
+        "speed ratios",
+        pd.DataFrame(ratios, columns=["time", "ours", "against", "times faster", "target"]),
+    )
 
 
 if __name__ == "__main__":
@@ -103,5 +119,9 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", help="by default, all of them")
     parser.add_argument("--processes", type=int, default=1, help="take medians over this many")
     parser.add_argument("--measure", nargs=4, help=argparse.SUPPRESS)
+    parser.add_argument("--record", action="store_true", help="write docs/measurements.md")
     options = parser.parse_args()
-    measure(*options.measure) if options.measure else main(options.cases, options.processes)
+    if options.measure:
+        measure(*options.measure)
+    else:
+        main(options.cases, options.processes, options.record)

@@ -1,4 +1,4 @@
-"""The default band, for curves, counts, surfaces and NumPyro terms. docs/bands.md derives it.
+"""The default band, for curves, counts, surfaces and NumPyro terms. docs/method.md derives it.
 
 Trees alone are too sure of themselves wherever f is rougher than the data can show. So they are
 joined by rival priors, each in play until the data clearly rule it out. The edges lie some sds

@@ -19,7 +19,7 @@ class UnbalancedHaar(eqx.Module):
     """The wavelets on n points that a heap of breaks defines. They are orthonormal for the mean.
 
     Node i covers a cell (a, c] and breaks it at b into L and R. Its wavelet is
-    (1/|L| + 1/|R|)^(-1/2) (1_L/|L| - 1_R/|R|), and slot 0 holds the constant 1.
+    ``(1/|L| + 1/|R|)^(-1/2) (1_L/|L| - 1_R/|R|)``, and slot 0 holds the constant 1.
 
     Args:
         breaks: for each node in heap order, the number of points to the left of its break. A 0

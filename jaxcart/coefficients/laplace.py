@@ -79,7 +79,7 @@ def _positive_part(loc: Array) -> tuple[Array, Array, Array]:
 
 
 class LaplacePrior(CoefficientPrior):
-    """Independent coefficients of density exp(-|beta| / scale) / (2 scale), for the prior (9).
+    """Independent coefficients of density ``exp(-|beta| / scale) / (2 scale)``, the prior (9).
 
     ``scale`` is one number, or one for each level; the scaling coefficient shares that of level 0.
     It needs equal weights and a power of two points.

@@ -3,7 +3,8 @@
 Every choice is from a short list, so that each conditional is a Dirichlet or a finite sum.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -49,6 +50,11 @@ class Parameters(NamedTuple):
         """f."""
         trees = matmul(self.heights, self.branches.at(prior.space, positions))
         return trees + prior.effects.total(self.coefficients, positions)
+
+    def map_trees(self, function: Callable[[Array], Any]) -> Parameters:
+        """With ``function`` applied to each field that has an axis of trees."""
+        fields = {name: getattr(self, name) for name in ("branches", "height_sd", "heights")}
+        return self._replace(**jax.tree.map(function, fields))
 
     def times(self, factor: Array | float) -> Parameters:
         return self._replace(heights=factor * self.heights, coefficients=factor * self.coefficients)

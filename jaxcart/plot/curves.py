@@ -82,6 +82,6 @@ def draw_data(ax: Axes, x: np.ndarray, y: np.ndarray, color: Any, label: str | N
 def draw_rug(ax: Axes, x: np.ndarray) -> Axes:
     """Ticks along the foot of the axes, where the data lie."""
     x = x[:: 1 + len(x) // 2000]
-    look = {"color": style.DATA, "alpha": 0.3, "markersize": 8, "markeredgewidth": 0.7}
+    look: Any = {"color": style.DATA, "alpha": 0.3, "markersize": 8, "markeredgewidth": 0.7}
     ax.plot(x, np.zeros(len(x)), "|", transform=ax.get_xaxis_transform(), **look)
     return ax

@@ -102,7 +102,7 @@ def _move(
     keys = jax.random.split(rng_key, 5)
     # In a random order, the sweep is reversible.
     order = jax.random.permutation(keys[0], prior.num_trees)
-    old = Parameters(*jax.tree.map(lambda field: field[order], old[:3]), *old[3:])
+    old = old.map_trees(lambda field: field[order])
     f = scale * old.at(prior, positions)
 
     def log_typical(f: Values) -> Scalar:
@@ -172,5 +172,5 @@ def _unpack(tree: Tree, prior: ForestPrior) -> Parameters:
         return part.astype(leaf.dtype).reshape(leaf.shape)
 
     parts = jnp.split(tree[0], np.cumsum(sizes)[:-1])
-    coefficients, rest = structure.unflatten(map(restore, parts, leaves, strict=True))
+    coefficients, rest = jax.tree.unflatten(structure, map(restore, parts, leaves, strict=True))
     return rest._replace(coefficients=coefficients)

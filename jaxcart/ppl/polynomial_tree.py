@@ -31,7 +31,8 @@ class PolynomialTree(TreeTerm):
 
     Cells are halved by the rank of the partition's points. A leaf's coefficients on the Legendre
     polynomials are Gaussian, with sds that halve with the degree, such that f² averages
-    ``scale``² over the leaf. Any hyperparameter of the tree prior may be a sampled value.
+    the square of ``scale`` over the leaf. Any hyperparameter of the tree prior may be a
+    sampled value.
 
     Args:
         tree_prior: ``GaltonWatson`` or ``Exponential``, or ``SemiDense`` around one. By default

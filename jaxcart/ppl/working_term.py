@@ -1,5 +1,6 @@
 """Reads one term of a NumPyro model as Gaussian observations of its f."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 

@@ -166,6 +166,5 @@ def _is_crowded(last: State) -> bool:
 
 def _doubled(last: State) -> State:
     """With as many trees again, none of them in use."""
-    forest = last.forest
-    more = jax.tree.map(lambda field: np.concatenate([field, np.zeros_like(field)], 1), forest[:3])
-    return last._replace(forest=forest._make([*more, *forest[3:]]))
+    forest = last.forest.map_trees(lambda field: np.concatenate([field, np.zeros_like(field)], 1))
+    return last._replace(forest=forest)

@@ -49,7 +49,7 @@ class Sampled(Posterior):
     def sample(self, rng_key: PRNGKeyArray, num_samples: int) -> Float[Array, "samples points"]:
         index_key, value_key = jax.random.split(philox(rng_key))
         order = jax.random.permutation(index_key, self.draws.noise_scale.size)
-        return self._values(value_key, jnp.resize(order, num_samples))
+        return self._values(value_key, jnp.resize(order, (num_samples,)))
 
     def chains(self, rng_key: PRNGKeyArray) -> Float[Array, "chains draws points"]:
         """One draw of f for each that was kept, in the order of the chains."""
