@@ -23,6 +23,8 @@ from jaxcart.noise.noise import Estimate, Noise
 
 _MOST_PASSES = 8
 _SLOW_PASSES = 6  # always, since they also warm its chains up
+# The noise stands still for these, or what the chains had half found would pass for noise.
+_SEARCHING_PASSES = 3
 # On a curve, and on a surface. More would let blurred features of f feed the correlation.
 _CORRELATED_PASSES = (3, 2)
 _LONGEST_STEP = 3.0  # on the scale of the link, in units of its reach
@@ -53,6 +55,9 @@ def alternate(
     def step(state: _State) -> _State:
         last, is_correlated = state.reading, state.is_correlated
         noise, estimate = update(last.estimate, last.noise), last.estimate
+        if model.is_slow:
+            is_searching = (state.num_passes > 0) & (state.num_passes < _SEARCHING_PASSES)
+            noise = jax.tree.map(functools.partial(jnp.where, is_searching), last.noise, noise)
         is_suspected = jnp.array(False)
         if estimates_correlation:
             is_fresh = is_correlated & (state.num_passes == 0)
@@ -62,7 +67,8 @@ def alternate(
         data = noise.working_data(likelihood, response, estimate.value)
         most = jnp.where(is_correlated, _CORRELATED_PASSES[len(design.shape) > 1], _MOST_PASSES)
         stops = (state.num_passes >= most) | (
-            (state.num_passes > 1) & _has_settled(last.data, data)
+            (state.num_passes > (_SEARCHING_PASSES if model.is_slow else 1))
+            & _has_settled(last.data, data)
         )
 
         def stop() -> _State:
@@ -89,11 +95,12 @@ def alternate_on_host(
 ) -> Reading:
     """For independent noise and a slow model, which is then compiled once and for all its runs."""
     (estimate, noise), posterior = jax.jit(noises.start)(design, likelihood, response), None
-    for _ in range(_SLOW_PASSES):
-        # The update reads neither of these, and would be compiled again once they are filled in.
-        noise = noise._replace(tails=None, groups=None)
-        noise = jax.jit(noises.update)(design, likelihood, response, estimate, noise)
-        data, units = _before_pass(likelihood, response, estimate, noise)
+    for number in range(_SLOW_PASSES):
+        if not 0 < number < _SEARCHING_PASSES:
+            # The update reads neither of these, and would compile again once they are filled in.
+            noise = noise._replace(tails=None, groups=None)
+            noise = jax.jit(noises.update)(design, likelihood, response, estimate, noise)
+        data, units = _before_pass(model, likelihood, response, estimate, noise)
         posterior = model.condition(design, standardized(data, units), rng_key, posterior)
         estimate = _after_pass(design, likelihood, estimate, units, *posterior.moments())
     return Reading(posterior, units, data, noise, estimate, jnp.zeros(()))
@@ -109,7 +116,7 @@ def _run_pass(
     noise: Noise,
     previous: Any,
 ) -> Reading:
-    data, units = _before_pass(likelihood, response, estimate, noise)
+    data, units = _before_pass(model, likelihood, response, estimate, noise)
     posterior = model.condition(design, standardized(data, units), rng_key, previous)
     estimate = _after_pass(design, likelihood, estimate, units, posterior.mean(), posterior.sd())
     reading = Reading(posterior, units, data, noise, estimate, jnp.zeros(()))
@@ -122,9 +129,12 @@ def _run_pass(
 
 @jax.jit
 def _before_pass(
-    likelihood: Likelihood, response: Response, estimate: Estimate, noise: Noise
+    model: Model, likelihood: Likelihood, response: Response, estimate: Estimate, noise: Noise
 ) -> tuple[WorkingData, Units]:
     data = noise.working_data(likelihood, response, estimate.value)
+    if model.is_slow and likelihood.is_linear:
+        # y has sd 1. On the scale of a first guess, chains could not reach a few tall rows.
+        return data, Units(jnp.zeros(()), jnp.ones(()))
     return data, _prior_units(likelihood, response, estimate.value, data.precision * data.inflation)
 
 

@@ -168,6 +168,13 @@ def test_uneven_and_skewed_noise_is_not_taken_for_f():
     assert np.median(width[f > 0]) > 3 * np.median(width[f == 0])
 
 
+def test_a_few_far_rows_are_f_if_they_share_a_cell_and_outliers_if_not():
+    noise, model = Y - F, jc.Forest(num_steps=160)
+    cell, scattered = (X.age > 0.97).to_numpy(), np.arange(250) % 50 == 7
+    assert fit(X, 15 * cell + noise, model).mean()[cell].min() > 13
+    assert fit(X, 15 * scattered + noise, model).mean().max() < 2
+
+
 @pytest.mark.parametrize("likelihood", ["poisson", "binomial"])
 def test_counts(likelihood):
     rng, link = np.random.default_rng(NOISE_SEED), F / 2 - 1
