@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxcart.arrays import matmul
 from jaxcart.checks import require, require_positive
 from jaxcart.trees import heap
 
@@ -43,7 +44,7 @@ def g_prior_covariance(tree: Mask, g: Any, max_leaves: int | None = None) -> Mat
     pinball = pinball_matrix(tree, max_leaves)
     # A A' is diagonal (15), so the inverse of A is its transpose over the rows' squared norms.
     inverse = pinball / (pinball**2).sum(axis=1, keepdims=True).clip(1)
-    return g * jnp.matmul(inverse.T, inverse, precision="highest")
+    return g * matmul(inverse.T, inverse)
 
 
 def log_marginal_likelihood(

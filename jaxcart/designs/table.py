@@ -93,6 +93,11 @@ def table_layout(
     return Layout(table, np.flatnonzero(observed)[order], capacity, point_of_row, locator)
 
 
+def pad_points(bins: Real[np.ndarray, "points variables"]) -> np.ndarray:
+    """So that like numbers of points share a compilation."""
+    return np.pad(bins, ((0, capacity_for(len(bins)) - len(bins)), (0, 0)))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class TableLocator(Locator):
     binning: Binning | Scaling
@@ -102,8 +107,7 @@ class TableLocator(Locator):
         self, posterior: Posterior, columns: Sequence[Column], units: Units, support: Support
     ) -> View:
         bins = self.binning.bins(columns)
-        padded = np.pad(bins, ((0, capacity_for(len(bins)) - len(bins)), (0, 0)))
-        return View(posterior.at(padded), np.arange(len(bins)), units, True)  # type: ignore[attr-defined]
+        return View(posterior.at(pad_points(bins)), np.arange(len(bins)), units, True)  # type: ignore[attr-defined]
 
     def read(self, field: Float[np.ndarray, " sites"], columns: Sequence[Column]) -> np.ndarray:
         """The sites are in the order of f, which x does not give, so all get the median."""

@@ -8,7 +8,7 @@ from jaxtyping import Bool
 
 from jaxcart.answers.effect import Effect
 from jaxcart.data.columns import Column
-from jaxcart.designs.design import capacity_for
+from jaxcart.designs.table import pad_points
 from jaxcart.fitting.branches import Branch, summarize
 from jaxcart.fitting.table_fit import TableFit
 
@@ -33,9 +33,7 @@ class ForestFit(TableFit):
                 raise ValueError(
                     f"The fit saw no such value of {points.name}, so it has no effect there."
                 )
-            padded = np.pad(
-                np.nan_to_num(bins * own), ((0, capacity_for(len(bins)) - len(bins)), (0, 0))
-            )
+            padded = pad_points(np.nan_to_num(bins * own))
             values = np.asarray(self.posterior.at(padded).effect(own), float)[:, : len(bins)]
             return values * float(self.solution.units.scale) * float(link.units.scale)
 

@@ -62,9 +62,9 @@ def step(
     sample_noise: Bool[ArrayLike, ""],
 ) -> tuple[State, Gram]:
     """With ``sample_noise``, a row's precision is that of ``rows`` over an unknown sigma^2."""
-    keys, ridge = jax.random.split(rng_key, 4), moves.ridge(gram.dtype)
+    keys = jax.random.split(rng_key, 4)
     forest, gram = moves.sweep(keys[0], state.forest, gram, prior, rows, state.noise_scale)
-    ridged = gram * (1 + ridge * jnp.eye(len(gram)))
+    ridged = moves.with_ridge(gram)
 
     hyper, is_early = prior.update(keys[1], forest), state.num_steps < _SETTLING
     variable = jnp.where(is_early, forest.hyper.chances.variable, hyper.chances.variable)

@@ -24,6 +24,10 @@ def ridge(dtype: jnp.dtype) -> float:
     return 128 * float(jnp.finfo(dtype).eps)
 
 
+def with_ridge(gram: Gram) -> Gram:
+    return gram * (1 + ridge(gram.dtype) * jnp.eye(len(gram)))
+
+
 def sweep(
     rng_key: PRNGKeyArray,
     old: Parameters,
@@ -40,7 +44,7 @@ def sweep(
 
     sds = prior.coefficient_sds(old.hyper)
     terms, rest = slice(1, 1 + len(sds)), slice(1 + len(sds), None)
-    scaled = gram * (1 + ridge(gram.dtype) * jnp.eye(len(gram))) / noise_scale**2
+    scaled = with_ridge(gram) / noise_scale**2
     factor = _cholesky(scaled[terms, terms], sds)
     cross = jnp.vstack([scaled[rest], scaled[:1]])
     whitened = solve_triangular(factor, sds[:, None] * cross[:, terms].T, lower=True)
