@@ -16,8 +16,11 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 from numpyro.infer import MCMC
+from record import record
 
 import jaxcart as jc
+from jaxcart.ppl.pooled import PooledConditional
+from jaxcart.ppl.working_term import read_term
 
 N, RNG = 400, np.random.default_rng(0)
 X = np.column_stack([(np.arange(N) + 0.5) / N, *RNG.random((2, N))])
@@ -56,12 +59,13 @@ def measure(name, count, seed):
         group_key, noise_key, chain_key = jax.random.split(rng_key, 3)
         effects = (num_terms > 1) * jax.random.normal(group_key, (20,))[GROUP]
         y = law(intercept + 0.3 * Z + truths.sum(0) + effects, 1.0).sample(noise_key)
-        options = {"num_warmup": 150, "num_samples": 128, "thinning": 4, "progress_bar": False}
+        options = {"num_warmup": 120, "num_samples": 128, "thinning": 4, "progress_bar": False}
         mcmc = MCMC(jc.TreeGibbs(own), **options)
         mcmc.run(chain_key, y)
         # This is ``band()`` without its dates and labels, so that it compiles once.
-        term = jc.TreeConditional(own, mcmc.get_samples(), y, site="f0", centered=True)
-        band = term._pool().band(0.95)
+        samples = mcmc.get_samples()
+        read = functools.partial(read_term, functools.partial(own, y), "f0", stored=samples)
+        band = PooledConditional.of(*jax.vmap(read)(samples), True).default_band(0.95)
         return band.contains(truths[0] - truths[0].mean()), jnp.log(band.width.mean())
 
     rows, names = [], list(families)
@@ -72,8 +76,9 @@ def measure(name, count, seed):
         truths = [f[x.argsort().argsort()] for f, x in zip(truths, X.T, strict=False)]
         rows.append((chosen[0], *map(float, replicate(key, jnp.stack(truths)))))
     table = pd.DataFrame(rows, columns=["truth", "covered", "width"])
-    print(f"{name}: {table.covered.mean():.3f} @ {np.exp(table.width.mean()):.2f}")
-    print("   ", table.groupby("truth", sort=False).covered.mean().round(2).to_dict(), flush=True)
+    cell = f"{table.covered.mean():.3f} @ {np.exp(table.width.mean()):.2f}"
+    print(name, cell, table.groupby("truth").covered.mean().round(2).to_dict(), flush=True)
+    return cell
 
 
 if __name__ == "__main__":
@@ -82,5 +87,6 @@ if __name__ == "__main__":
     parser.add_argument("--replicates", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
-    for name in arguments.models:
-        measure(name, arguments.replicates, arguments.seed)
+    cells = {name: measure(name, arguments.replicates, arguments.seed) for name in arguments.models}
+    if cells.keys() == MODELS.keys():
+        record("term coverage", pd.DataFrame([cells]))

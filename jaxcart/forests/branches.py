@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxcart.arrays import choose
 from jaxcart.trees.rules import CUT, NUM_CUTS, SUBSET, VARIABLE, RuleSpace, lookup
 
 # From 0 to NUM_CUTS along an ordered variable, and the code of a category.
@@ -82,12 +83,6 @@ class Branches(NamedTuple):
         for other in others:
             first *= other
         return first
-
-
-def choose(uniform: Array, log_chances: Float[Array, " choices"]) -> Int[Array, "..."]:
-    """Categorical draws, each from one uniform number."""
-    bounds = jnp.cumsum(jax.nn.softmax(log_chances))
-    return (uniform[..., None] * bounds[-1] > bounds[:-1]).sum(axis=-1, dtype=jnp.int32)
 
 
 def sample(

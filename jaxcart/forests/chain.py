@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxcart.arrays import matmul, philox
+from jaxcart.arrays import choose, matmul, philox
 from jaxcart.forests import moves
-from jaxcart.forests.branches import choose
 from jaxcart.forests.prior import EFFECT_SDS, ForestPrior, Parameters
 from jaxcart.forests.rows import Gram, Rows
 from jaxcart.kernels.noise_scale import sample_noise_scale

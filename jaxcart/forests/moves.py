@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxcart.arrays import Scalar, matmul
+from jaxcart.arrays import Scalar, choose, matmul
 from jaxcart.forests import branches
 from jaxcart.forests.prior import HEIGHT_SDS, ForestPrior, Parameters
 from jaxcart.forests.rows import Gram, Rows
@@ -114,7 +114,7 @@ def _choose(
         )
         stays = jnp.where(is_on, jnp.log(leaving) >= -current, jnp.log(leaving) < proposal)
         taken = ~is_on | (stays & (jnp.log(moving) < log_ratio))
-        index = jnp.where(stays, 1 + branches.choose(picking, logs[taken.astype(int)]), 0)
+        index = jnp.where(stays, 1 + choose(picking, logs[taken.astype(int)]), 0)
 
         added, variance = jnp.where(taken, pair[1], pair[0]), grid[index] ** 2
         variance /= 1 + variance * jnp.where(taken, squares[1, 0], squares[0, 0])

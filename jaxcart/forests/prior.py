@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxcart.arrays import matmul
+from jaxcart.arrays import choose, matmul
 from jaxcart.forests import branches
 from jaxcart.forests.branches import WIDTHS, Branches, Chances, Positions
 from jaxcart.forests.main_effects import MainEffects
@@ -79,7 +79,7 @@ class ForestPrior(eqx.Module):
         common = jax.random.categorical(keys[1], _log_common(), shape=(2,))
         effect_sd = jax.random.categorical(keys[2], _log_local()[common, None], shape=(2, size))
         hyper = Hyperparameters(chances, height_chances, effect_sd, common)
-        height_sd = branches.choose(jax.random.uniform(keys[3], (self.num_trees,)), height_chances)
+        height_sd = choose(jax.random.uniform(keys[3], (self.num_trees,)), height_chances)
         heights = jnp.asarray(HEIGHT_SDS, float)[height_sd] * jax.random.normal(
             keys[4], height_sd.shape
         )

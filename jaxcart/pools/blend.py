@@ -211,7 +211,9 @@ def band_around(
     center: Values, parts: Ingredients, level: float, constants: default.Constants, promise: Promise
 ) -> Band:
     lower, upper = default.edges(parts, level, constants)
-    lower, upper = jnp.minimum(lower, center), jnp.maximum(upper, center)
+    # The band weighs the priors otherwise than the estimate does, and must not seem to rule it out.
+    margin = (upper - lower) / 8
+    lower, upper = jnp.minimum(lower, center - margin), jnp.maximum(upper, center + margin)
     return Band(lower, center, upper, level, "simultaneous band", promise)
 
 

@@ -11,6 +11,7 @@ from jaxcart.designs.design import PerSite
 from jaxcart.pools.rival import Rival
 
 _AMPLITUDES = (3.0, 12.0, 48.0)  # the variance of an effect, over that of a typical site's mean
+_LEAST_LEFT = 0.1
 _TIES_POWER = 20  # so that effects are likely with ten rows a site, and unlikely with three
 
 
@@ -25,7 +26,9 @@ class SiteEffects(Rival):
         signal = amplitudes * precision * ratio(num_sites, precision.sum())
         # The trees would have taken the share ``leverage`` of an effect, and left the rest.
         spread = 1 + signal * (1 - leverage)
-        terms = signal * precision * residuals**2 / spread - jnp.log(spread)
+        # Grids that disagree can make the leverage of a heavy site look like 1, when it is not.
+        seen = signal / jnp.maximum(spread, _LEAST_LEFT * signal)
+        terms = seen * precision * residuals**2 - jnp.log(spread)
         log_evidences = terms.reshape(len(terms), -1).sum(1) / 2
 
         def averaged(values: Array) -> PerSite:

@@ -21,7 +21,8 @@ from jaxcart.arrays import Scalar, philox
 from jaxcart.checks import require
 from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form
-from jaxcart.ppl.held import HELD_TREES, Held, hold_trees, level_site, tree_prior_at
+from jaxcart.ppl.heavy_tails import heavy_sites, sample_precisions
+from jaxcart.ppl.held import HELD_TREES, PRECISIONS, Held, hold_trees, level_site, tree_prior_at
 from jaxcart.ppl.sample_tree import FreeValues, TreeForTreeGibbs
 from jaxcart.ppl.term import Effort, Moves, Tree
 
@@ -36,6 +37,11 @@ _WAITING, _SETTLING = 0.02, 0.15
 # Several trees see a likelihood that sharpens from this power to 1, over this share of the warmup.
 # Otherwise one may grow a spike on a row that another has put on the wrong side of a jump.
 _FIRST_POWER, _SHARPENING = 0.01, 0.5
+_PRECISION_ROUNDS = 4  # of drawing the precisions of heavy-tailed noise, and then a tree
+_SLOW_TO_MIX = (
+    "The model may tie the rows of {!r} together, and is not Gaussian in them. The tree gets a "
+    "valid update that mixes slowly: run long chains and check R-hat."
+)
 _MOST_DENSE = 32  # coordinates in the dense block of the mass matrix
 
 
@@ -159,7 +165,9 @@ class TreeGibbs(MCMCKernel):
         moved = self._nuts.sample(self._nuts.refresh(moved, args, nuts_kwargs), args, nuts_kwargs)
 
         position, rates = dict(moved.z), []
-        priors = self._priors(args, nuts_kwargs, position)
+        sites = self._trace(args, nuts_kwargs, position)
+        priors = {name: sites[name]["fn"] for name in trees}
+        num_rounds = _PRECISION_ROUNDS if heavy_sites(sites) else 1
         for name, (tree, level) in held.items():
             trees[name] = priors[name].term.shift(tree, position[level_site(name)] - level)
         effort = Effort(self._moves, self._num_tree_steps, state.i < _SETTLING * state.num_warmup)
@@ -169,7 +177,7 @@ class TreeGibbs(MCMCKernel):
         for number, name in enumerate(trees):
             key = jax.random.fold_in(tree_key, number)
             tree, rate = self._update(
-                key, name, args, {**kwargs, HELD_TREES: trees}, position, effort, power
+                key, name, args, {**kwargs, HELD_TREES: trees}, position, effort, power, num_rounds
             )
             trees[name] = jnp.where(waiting, trees[name], tree)
             prior = priors[name]
@@ -190,35 +198,40 @@ class TreeGibbs(MCMCKernel):
         position: Any,
         effort: Effort,
         power: Any,
+        num_rounds: int,
     ) -> tuple[Tree, Scalar]:
-        trees = kwargs[HELD_TREES]
-        # One tree's prior may depend on another tree, so it is looked up afresh.
-        prior = self._priors(args, kwargs, position)[name]
+        def with_tree(tree: Any) -> dict[str, Any]:
+            return {**kwargs, HELD_TREES: {**kwargs[HELD_TREES], name: tree}}
 
-        def log_density(f: jax.Array) -> jax.Array:
-            free = {**kwargs, HELD_TREES: {**trees, name: FreeValues(f)}}
-            return -power * self._nuts.get_potential_fn(args, free)(position)
+        def one_round(tree: Tree, key: PRNGKeyArray) -> tuple[Tree, Scalar]:
+            precision_key, tree_key = jax.random.split(key)
+            # One tree's prior may depend on another tree, so it is looked up afresh.
+            sites = self._trace(args, with_tree(tree), position)
+            prior, precisions = sites[name]["fn"], sample_precisions(precision_key, sites)
 
-        forward_mode = self._nuts_options.get("forward_mode_differentiation", False)
-        likelihood = Density.of(log_density, len(prior.ranks), forward_mode)
-        if likelihood.form is Form.COUPLED:
-            warnings.warn(
-                f"The model may tie the rows of {name!r} together, and is not Gaussian in them. "
-                "The tree gets a valid update that mixes slowly: run long chains and check R-hat.",
-                stacklevel=2,
+            def log_density(f: jax.Array) -> jax.Array:
+                free = {**with_tree(FreeValues(f)), PRECISIONS: precisions}
+                return -power * self._nuts.get_potential_fn(args, free)(position)
+
+            forward_mode = self._nuts_options.get("forward_mode_differentiation", False)
+            likelihood = Density.of(log_density, len(prior.ranks), forward_mode)
+            if likelihood.form is Form.COUPLED:
+                warnings.warn(_SLOW_TO_MIX.format(name), stacklevel=2)
+            return prior.term.update(
+                tree_key, tree, prior.partition, prior.scale, prior.ranks, likelihood, effort
             )
-        return prior.term.update(
-            key, trees[name], prior.partition, prior.scale, prior.ranks, likelihood, effort
-        )
 
-    def _priors(self, args: Any, kwargs: Any, position: Any) -> dict[str, TreeForTreeGibbs]:
-        """Each tree's prior, under the hyperparameters at an unconstrained position."""
+        keys = jax.random.split(key, num_rounds)
+        tree, rates = jax.lax.scan(one_round, kwargs[HELD_TREES][name], keys)
+        return tree, rates.mean()
+
+    def _trace(self, args: Any, kwargs: Any, position: Any) -> dict[str, Any]:
+        """The model's sites at an unconstrained position."""
         values = self._nuts.postprocess_fn(args, kwargs)(position)
         model = handlers.substitute(
             handlers.seed(self._nuts.model, 0), {name: values[name] for name in position}
         )
-        sites = handlers.trace(model).get_trace(*args, **kwargs)
-        return {name: sites[name]["fn"] for name in kwargs[HELD_TREES]}
+        return handlers.trace(model).get_trace(*args, **kwargs)
 
 
 def _divide(z: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Tree]]:

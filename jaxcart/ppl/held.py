@@ -8,10 +8,12 @@ from numpyro.distributions import ImproperUniform, constraints
 from numpyro.primitives import Messenger
 
 from jaxcart.arrays import Scalar
+from jaxcart.ppl.heavy_tails import GivenPrecisions
 from jaxcart.ppl.sample_tree import TREE_SUFFIX, FreeValues, TreeForTreeGibbs
 from jaxcart.ppl.term import Tree
 
 HELD_TREES = "_held_trees"  # the keyword through which the model is given its trees
+PRECISIONS = "_precisions"  # and any latent precisions of its observations
 
 
 class Held(NamedTuple):
@@ -50,7 +52,7 @@ def hold_trees(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     trees = kwargs.pop(HELD_TREES)
     flat = ImproperUniform(constraints.real, (), ())
     levels = {name: numpyro.sample(level_site(name), flat) for name in trees}
-    with _Hold(trees, levels):
+    with _Hold(trees, levels), GivenPrecisions(kwargs.pop(PRECISIONS, {})):
         return model(*args, **kwargs)
 
 

@@ -1,59 +1,61 @@
-"""The tree term for one covariate: dyadic splits in rank, and a polynomial in each leaf."""
+"""The tree term for one covariate, with a polynomial in each leaf."""
 
-import functools
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.stats import norm
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxcart.arrays import Scalar
+from jaxcart.bases.polynomials import Polynomial
 from jaxcart.data.working import WorkingData
 from jaxcart.designs.partition import Partition, Ranks
 from jaxcart.leaves.polynomial import PolynomialLeaf, PolynomialPosterior, Triangle
-from jaxcart.pools.pooled_trees import PooledTrees
 from jaxcart.ppl import packing
 from jaxcart.ppl.density import Density
-from jaxcart.ppl.exact_tree import Conjugate, ExactTree
+from jaxcart.ppl.packing import Cells
 from jaxcart.ppl.redraw import Target
+from jaxcart.ppl.shapes.halves import CERTAIN, Halves, by_height
+from jaxcart.ppl.shapes.runs import Runs
+from jaxcart.ppl.shapes.shapes import Conjugate, Exact, LeafData, Shapes
+from jaxcart.ppl.shapes.sized import SizedHalves
 from jaxcart.ppl.term import Effort, Tree, TreeTerm
 from jaxcart.trees import heap
-from jaxcart.trees.priors import GaltonWatson, SemiDense, SplitPrior
+from jaxcart.trees.priors import GaltonWatson, SemiDense, SplitPrior, TreePrior
+from jaxcart.trees.sized import ConditionallyUniform
 
-# A split that the prior forces gets these log odds, since infinities would meet in the gains.
-_CERTAIN = 80.0
 _MOST_DEGREE = 3
 
 
 class PolynomialTree(TreeTerm):
     """The default tree term in one covariate: a constant, a line or a parabola in each leaf.
 
-    Cells are halved by the rank of the partition's points. A leaf's coefficients on the Legendre
-    polynomials are Gaussian, with sds that halve with the degree, such that f² averages
-    the square of ``scale`` over the leaf. Any hyperparameter of the tree prior may be a
-    sampled value.
+    By default a cut is equally likely between any two of the partition's points. Given a
+    ``tree_prior`` or a ``max_depth``, cells are halved by rank as in the paper. A leaf's
+    coefficients on the Legendre polynomials are Gaussian, with sds that halve with the degree, such
+    that f² averages the square of ``scale`` over the leaf.
 
     Args:
-        tree_prior: ``GaltonWatson`` or ``Exponential``, or ``SemiDense`` around one. By default
-            every node splits with probability ½.
+        tree_prior: ``GaltonWatson``, ``Exponential`` or ``ConditionallyUniform``, or ``SemiDense``
+            around one. Its hyperparameters may be sampled values.
         max_degree: a leaf's degree is uniform up to this, and 0 gives step functions. A degree
             j ≥ 1 needs j + 2 points in the leaf.
-        max_depth: no tree is deeper than this.
+        max_depth: no tree is deeper than this. Without a ``tree_prior``, each node above that depth
+            splits with probability ½.
     """
 
-    tree_prior: SplitPrior | SemiDense = eqx.field(
-        default_factory=lambda: GaltonWatson(alpha=0.5, beta=0.0)
-    )
+    tree_prior: TreePrior | None = None
     max_degree: int = eqx.field(default=2, static=True)
     max_depth: int | None = eqx.field(default=None, static=True)
 
     def __check_init__(self) -> None:
-        inner = self.tree_prior.prior if isinstance(self.tree_prior, SemiDense) else self.tree_prior
-        if not isinstance(inner, SplitPrior):
+        if not isinstance(self._inner_prior, SplitPrior | ConditionallyUniform | None):
             raise TypeError(
-                "tree_prior must split nodes independently, as GaltonWatson and Exponential do. "
-                f"Got {self.tree_prior!r}."
+                "tree_prior must be GaltonWatson, Exponential or ConditionallyUniform, or "
+                f"SemiDense around one. Got {self.tree_prior!r}."
             )
         if not isinstance(self.max_degree, int) or not 0 <= self.max_degree <= _MOST_DEGREE:
             raise ValueError(f"max_degree must be 0, 1, 2 or 3. Got {self.max_degree}.")
@@ -61,32 +63,45 @@ class PolynomialTree(TreeTerm):
         if depth is not None and not (isinstance(depth, int | np.integer) and depth >= 0):
             raise ValueError(f"max_depth must be a whole number, at least 0. Got {depth}.")
 
+    @property
+    def has_pool(self) -> bool:
+        return not isinstance(self._inner_prior, ConditionallyUniform)
+
+    def shapes(self, partition: Partition) -> Shapes:
+        if self.tree_prior is None and self.max_depth is None:
+            return Runs(partition.sizes[0])
+        return self.halves(partition)
+
+    def halves(self, partition: Partition) -> Halves:
+        """The prior, or for the default one the trees that its band is pooled from."""
+        (size,), inner = partition.sizes, self._inner_prior
+        prior: Any = self.tree_prior or GaltonWatson(alpha=0.5, beta=0.0)
+        depth = heap.depth_for(size)
+        depth = depth if self.max_depth is None else min(depth, int(self.max_depth))
+        if isinstance(inner, ConditionallyUniform):
+            dense = 0 if prior is inner else prior.num_dense(depth, size)
+            return SizedHalves.of(inner, size, depth, dense)
+        log_split, log_stop = prior.log_probabilities(max(depth, 1), size)
+        return Halves(size, by_height(jnp.minimum(log_split - log_stop, CERTAIN)[:depth], size))
+
     def sample(self, rng_key: PRNGKeyArray, partition: Partition, scale: Scalar) -> Tree:
         split_key, degree_key, noise_key = jax.random.split(rng_key, 3)
-        (size,) = partition.sizes
-        log_odds = self._split_log_odds(size)[packing.node_heights(size)]
-        heights = packing.grow(jax.random.bernoulli(split_key, jax.nn.sigmoid(log_odds)))
-        choices = self._num_degrees(packing.cell_sizes(heights))
-        degree = jax.random.randint(degree_key, (size,), 0, choices)
+        (size,), leaves = partition.sizes, self.shapes(partition).sample(split_key)
+        degree = jax.random.randint(degree_key, (size,), 0, self._num_degrees(leaves.sizes))
         normal = jax.random.normal(noise_key, (self.max_degree + 1, size))
-        return self._from_normal(heights, normal * (self._powers <= degree), scale)
+        return self._from_normal(leaves, normal * (self._powers <= degree), scale)
 
     def log_prob(self, tree: Tree, partition: Partition, scale: Scalar) -> Scalar:
-        (size,), heights = partition.sizes, packing.heights_of(tree)
-        log_odds, leaf_sizes = self._split_log_odds(size), packing.cell_sizes(heights)
-        # Each leaf stops, and each but the first lies just right of one split.
-        stop = jax.nn.log_sigmoid(-log_odds)[heights]
-        split = jax.nn.log_sigmoid(log_odds).at[0].set(0)[packing.node_heights(size)]
-
-        monomials = jnp.stack(packing.unpack(tree, self.max_degree))
-        degree = (self._powers * (monomials != 0)).max(axis=0)
-        densities = jax.scipy.stats.norm.logpdf(
-            _transform(np.linalg.inv(self._legendre), monomials),
-            scale=scale * self.relative_scales(leaf_sizes, size),
-        )
-        leaf = densities.sum(axis=0, where=self._powers <= degree)
-        leaf -= jnp.log(self._num_degrees(leaf_sizes).astype(leaf.dtype))
-        return (stop + split + leaf).sum(where=packing.starts_cell(heights))
+        (size,), leaves = partition.sizes, Cells.of(tree)
+        monomials = packing.unpack(tree, self.max_degree)
+        coefficients = _transform(np.linalg.inv(self._legendre), monomials)
+        scales = scale * self.relative_scales(leaves.sizes, size)
+        leaf, is_present = jnp.zeros(size), jnp.zeros(size, bool)
+        for j in reversed(range(self.max_degree + 1)):
+            is_present |= (j == 0) | (monomials[j] != 0)
+            leaf += jnp.where(is_present, norm.logpdf(coefficients[j], scale=scales[j]), 0)
+        leaf -= jnp.log(self._num_degrees(leaves.sizes).astype(leaf.dtype))
+        return self.shapes(partition).log_prob(leaves) + leaf.sum(where=leaves.starts)
 
     def evaluate(self, tree: Tree, partition: Partition, ranks: Ranks) -> Float[Array, " rows"]:
         return (
@@ -96,9 +111,7 @@ class PolynomialTree(TreeTerm):
         )
 
     def shift(self, tree: Tree, amount: Scalar) -> Tree:
-        return jnp.stack(
-            [tree[0], tree[1] + amount * packing.starts_cell(packing.heights_of(tree))]
-        )
+        return jnp.stack([tree[0], tree[1] + amount * Cells.of(tree).starts])
 
     def update(
         self,
@@ -110,47 +123,52 @@ class PolynomialTree(TreeTerm):
         likelihood: Density,
         effort: Effort,
     ) -> tuple[Tree, Scalar]:
-        def condition(data: WorkingData) -> ExactTree:
-            return ExactTree.of(self.pool(data, partition, scale, 1), partition.sizes[0])
+        def move(rng_key: PRNGKeyArray, shapes: Shapes) -> tuple[Tree, Scalar]:
+            prior = self._conjugate(partition, scale, shapes)
+            target = Target(prior, likelihood.through(ranks[:, 0]), scale)
+            return target.update(rng_key, tree, effort)
 
-        at_sites = functools.partial(
-            packing.at_sites, sites=partition.sites, max_degree=self.max_degree
-        )
+        return self.shapes(partition).update(rng_key, tree, move, effort.settling)
 
-        def standardized(heights: packing.Heights, slots: Array) -> Tree:
-            normal = packing.unpack(jnp.stack([heights, slots]), self.max_degree)
-            return self._from_normal(heights, jnp.stack(normal), scale)
-
-        prior = Conjugate(condition, at_sites, standardized, self.max_degree)
-        return Target(prior, likelihood.through(ranks[:, 0]), scale).update(rng_key, tree, effort)
-
-    def pool(
-        self, data: WorkingData, partition: Partition, scale: Scalar, num_grids: int
-    ) -> PooledTrees:
-        """The exact posteriors on shifted grids, given Gaussian data at the partition's points."""
+    def leaf_data(self, data: WorkingData, partition: Partition, scale: Scalar) -> LeafData:
+        """From Gaussian data at the partition's points."""
         (size,), sites = partition.sizes, jax.tree.map(jnp.asarray, partition.sites)
         ones = (1.0,) * (self.max_degree + 1)
-        leaf = _SizedLeaf(ones, ones, prior=self, scale=scale, size=size)
+        leaf = _ScaledLeaf(ones, ones, prior=self, scale=scale, size=size)
         y, precision = (jnp.pad(values, (0, sites.capacity - size)) for values in data[:2])
-        log_odds = self._split_log_odds(size)
-        # A shifted grid has a level above the root, which takes the root's odds.
-        num_heights = sites.capacity.bit_length() + (num_grids > 1)
-        log_odds = jnp.pad(log_odds, (0, num_heights - len(log_odds)), mode="edge")
-        return PooledTrees(leaf, y, precision, sites, log_odds, num_grids)
+        return LeafData(leaf, y, precision, sites)
 
     def relative_scales(self, leaf_sizes: Array, size: int) -> Float[Array, "degrees cells"]:
         """The sd of each coefficient over ``scale``, in leaves that hold so many of all sites."""
-        chance_present = jnp.maximum(1 - self._powers / self._num_degrees(leaf_sizes), 0)
-        return jax.lax.rsqrt((chance_present * 0.25**self._powers).sum(axis=0)) * 0.5**self._powers
+        powers, num_degrees = self._powers, self._num_degrees(leaf_sizes)
+        mean_square = sum(jnp.maximum(1 - j / num_degrees, 0) * 0.25**j for j in powers[:, 0])
+        return jax.lax.rsqrt(mean_square) * 0.5**powers
+
+    def _conjugate(self, partition: Partition, scale: Scalar, shapes: Shapes) -> Conjugate:
+        def condition(data: WorkingData) -> Exact:
+            return shapes.condition(self.leaf_data(data, partition, scale))
+
+        def at_sites(tree: Tree) -> Array:
+            return packing.at_sites(tree, partition.sites, self.max_degree)
+
+        def standardized(leaves: Cells, slots: Array) -> Tree:
+            normal = packing.unpack(packing.with_slots(leaves, slots), self.max_degree)
+            return self._from_normal(leaves, jnp.stack(normal), scale)
+
+        return Conjugate(shapes, condition, at_sites, standardized, self.max_degree)
 
     def _from_normal(
-        self, heights: packing.Heights, normal: Float[Array, "degrees sites"], scale: Scalar
+        self, leaves: Cells, normal: Float[Array, "degrees sites"], scale: Scalar
     ) -> Tree:
-        scales = scale * self.relative_scales(packing.cell_sizes(heights), len(heights))
-        return packing.pack(heights, tuple(_transform(self._legendre, scales * normal)))
+        scales = scale * self.relative_scales(leaves.sizes, normal.shape[1])
+        return packing.pack(leaves, _transform(self._legendre, scales * normal))
 
     def _num_degrees(self, leaf_sizes: Array) -> Array:
         return jnp.clip(leaf_sizes - 1, 1, self.max_degree + 1)
+
+    @property
+    def _inner_prior(self) -> TreePrior | None:
+        return self.tree_prior.prior if isinstance(self.tree_prior, SemiDense) else self.tree_prior
 
     @property
     def _powers(self) -> Int[np.ndarray, "degrees 1"]:
@@ -163,15 +181,8 @@ class PolynomialTree(TreeTerm):
         columns = [np.polynomial.legendre.leg2poly(row) for row in scaled]
         return np.stack([np.pad(c, (0, len(scaled) - len(c))) for c in columns], axis=1)
 
-    def _split_log_odds(self, size: int) -> Float[Array, " heights"]:
-        depth = heap.depth_for(size)
-        allowed = depth if self.max_depth is None else min(depth, int(self.max_depth))
-        log_split, log_stop = self.tree_prior.log_probabilities(max(allowed, 1), size)
-        by_level = jnp.minimum(log_split - log_stop, _CERTAIN)[:allowed]
-        return jnp.pad(by_level[::-1], (depth + 1 - allowed, 0), constant_values=-jnp.inf)
 
-
-class _SizedLeaf(PolynomialLeaf):
+class _ScaledLeaf(PolynomialLeaf):
     """Polynomial leaves whose prior sds depend on the size of the cell."""
 
     prior: PolynomialTree = eqx.field(kw_only=True)
@@ -183,5 +194,8 @@ class _SizedLeaf(PolynomialLeaf):
         return PolynomialLeaf(scales, self.degree_weights).condition(statistics, num_sites)
 
 
-def _transform(matrix: np.ndarray, coefficients: Float[Array, "degrees cells"]) -> Array:
-    return (jnp.asarray(matrix)[:, :, None] * coefficients).sum(axis=1)
+def _transform(matrix: np.ndarray, coefficients: Any) -> Polynomial:
+    """Term by term, as XLA is slow to sum over so short an axis."""
+    return tuple(
+        sum(float(m) * c for m, c in zip(row, coefficients, strict=True)) for row in matrix
+    )

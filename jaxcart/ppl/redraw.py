@@ -6,20 +6,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxcart.arrays import Scalar
-from jaxcart.kernels import grow_prune, moves
-from jaxcart.ppl import packing, tied
+from jaxcart.ppl import tied
 from jaxcart.ppl.density import Density, Values
 from jaxcart.ppl.dependence import Form
-from jaxcart.ppl.exact_tree import Conjugate, ExactTree
-from jaxcart.ppl.packing import Heights
+from jaxcart.ppl.packing import Cells
+from jaxcart.ppl.shapes.halves import ExactHalves
+from jaxcart.ppl.shapes.shapes import Blocks, Conjugate, Level
 from jaxcart.ppl.term import Effort, Tree
 from jaxcart.trees import heap
 
-_SUBTREE_STEPS = {Form.SEPARABLE: 4, Form.COUPLED: 16}
+_BLOCK_STEPS = {Form.SEPARABLE: 4, Form.COUPLED: 16}
 _GROW_PRUNE_STEPS = 256
 _TIED_STEPS = 32
 
@@ -42,15 +41,17 @@ class Target:
             )
         if self.likelihood.form is Form.TIED:
             return self._update_tied(rng_key, tree, effort)
-        num_steps = effort.num_steps or _SUBTREE_STEPS[self.likelihood.form]
-        ceiling_key, rng_key = jax.random.split(rng_key)
-        # Stratified, so that every sweep tries both large subtrees and small ones.
-        shares = (jnp.arange(num_steps)[::-1] + jax.random.uniform(ceiling_key)) / num_steps
-        ceilings = (shares * (heap.depth_for(tree.shape[1]) + 1)).astype(jnp.int32)
+        num_steps = effort.num_steps or _BLOCK_STEPS[self.likelihood.form]
+        level_key, rng_key = jax.random.split(rng_key)
+        start, order = jax.random.uniform(level_key, (2,))
+        # Stratified, so that every sweep tries large blocks and small ones, and either way round,
+        # so that it is reversible.
+        shares = (jnp.arange(num_steps) + start) / num_steps
+        levels = (shares * (heap.depth_for(tree.shape[1]) + 1)).astype(jnp.int32)
         tree, accepted = jax.lax.scan(
-            lambda tree, step: self._update_subtrees(step[0], tree, step[1], effort.settling),
+            lambda tree, step: self._update_blocks(step[0], tree, step[1], effort.settling),
             tree,
-            (jax.random.split(rng_key, num_steps), ceilings),
+            (jax.random.split(rng_key, num_steps), jnp.where(order < 0.5, levels, levels[::-1])),
         )
         return tree, accepted.mean()
 
@@ -60,12 +61,13 @@ class Target:
         tree_key, leaf_key, accept_key = jax.random.split(rng_key, 3)
         data, _ = self.likelihood.gaussian(jnp.zeros_like(tree[1]), self.scale)
         posterior = self.prior.condition(data)
-        if effort.moves == "redraw":
-            new, rate = posterior.draw_whole(tree_key), jnp.ones((), tree.dtype)
-        else:
+        if effort.moves == "grow_prune" and isinstance(posterior, ExactHalves):
             steps = effort.num_steps or _GROW_PRUNE_STEPS
-            heights, rate = _grow_and_prune(tree_key, posterior, packing.heights_of(tree), steps)
-            new = posterior.fill(leaf_key, heights)
+            leaves, rate = posterior.grow_and_prune(tree_key, Cells.of(tree), steps)
+            new = posterior.fill(leaf_key, leaves)
+        else:
+            _, draw = posterior.within(Blocks.whole(tree.shape[1]))
+            new, rate = draw(tree_key), jnp.ones((), tree.dtype)
 
         def stand_in(start: Values, end: Values) -> Scalar:
             return (data.precision * (end - start) * (data.y - (start + end) / 2)).sum()
@@ -104,19 +106,18 @@ class Target:
         accepted |= effort.settling & (change > 0)
         return jnp.where(accepted, new, tree), accepted
 
-    def _update_subtrees(
-        self, rng_key: PRNGKeyArray, tree: Tree, ceiling: Int[Array, ""], settling: Array
+    def _update_blocks(
+        self, rng_key: PRNGKeyArray, tree: Tree, level: Level, settling: Array
     ) -> tuple[Tree, Scalar]:
-        """Propose anew every subtree of height ``ceiling``, and the coefficients of higher leaves.
+        """Propose all the blocks of one level anew.
 
-        One proposal for the whole tree would be refused once it has dozens of leaves, so each of
-        these blocks is accepted alone, on an estimate of its share of the likelihood. A second
-        test on the exact total then removes the error of those estimates.
+        One proposal for the whole tree would be refused once it has dozens of leaves, so each block
+        is accepted alone, on an estimate of its share of the likelihood. A second test on the exact
+        total then removes the error of those estimates.
         """
-        draw_key, pick_key, block_key, total_key = jax.random.split(rng_key, 4)
-        heights = packing.heights_of(tree)
-        block_heights = jnp.maximum(heights, ceiling)
-        block, starts_block = packing.first_sites(block_heights), packing.starts_cell(block_heights)
+        place_key, draw_key, pick_key, block_key, total_key = jax.random.split(rng_key, 5)
+        blocks = self.prior.shapes.blocks(place_key, Cells.of(tree), level)
+        block, starts_block = blocks.cells.first, blocks.cells.starts
         separable = self.likelihood.form is Form.SEPARABLE
         # Blocks of a coupled likelihood are not independent, so only one may move.
         moving = separable | (block == jax.random.choice(pick_key, block))
@@ -124,12 +125,9 @@ class Target:
         def visit(tree: Tree, is_current: Array) -> tuple[Tree, Any]:
             f = self.prior.at_sites(tree)
             data = self.likelihood.approximate(f, self.scale)
-            posterior = self.prior.condition(data)
-            log_evidence = posterior.log_evidence(block_heights, heights > ceiling)
+            log_evidence, draw = self.prior.condition(data).within(blocks)
             proposal = jax.lax.cond(
-                is_current,
-                lambda: jnp.where(moving, posterior.draw(draw_key, heights, ceiling), tree),
-                lambda: tree,
+                is_current, lambda: jnp.where(moving, draw(draw_key), tree), lambda: tree
             )
             return proposal, (f, data, jnp.where(starts_block, log_evidence, 0))
 
@@ -154,35 +152,3 @@ class Target:
             accepted &= self.likelihood.confirms(total_key, f, accepted, change, settling)
         rate = accepted.mean(where=moving & starts_block, dtype=tree.dtype)
         return jnp.where(accepted, proposal, tree), rate
-
-
-def _grow_and_prune(
-    rng_key: PRNGKeyArray, posterior: ExactTree, heights: Heights, num_steps: int
-) -> tuple[Heights, Scalar]:
-    cuts = _cuts_in_heap_order(len(heights))
-    log_odds = jnp.where(cuts > 0, posterior.split_log_odds()[cuts], -jnp.inf)
-    # A split trades one stop for two, so this is the node's gain plus its prior log odds.
-    left, right = heap.siblings(jax.nn.log_sigmoid(-log_odds))
-    internal = cuts[: len(left)]
-    target = moves.FactorisedTarget(log_odds[: len(left)] + left + right)
-    start = moves.init((packing.starts_cell(heights)[internal] & (internal > 0)).at[0].set(True))
-    state, info = jax.lax.scan(
-        lambda state, key: grow_prune.step(key, state, target),
-        start,
-        jax.random.split(rng_key, num_steps),
-    )
-    splits = jnp.zeros(len(heights), bool).at[internal].set(state.tree)
-    return packing.grow(splits), info.accepted.mean(dtype=log_odds.dtype)
-
-
-def _cuts_in_heap_order(num_sites: int) -> Int[np.ndarray, " nodes"]:
-    """The site right of each node's cut, or 0 if it has none, skipping cells that pass down."""
-    first, stop, levels = np.array([0]), np.array([num_sites]), [np.array([0])]
-    for _ in range(max(heap.depth_for(num_sites), 1) + 1):
-        half = (1 << np.frexp(np.maximum(stop - first - 1, 0))[1]) // 2
-        levels.append(np.where(half > 0, first + half, 0))
-        first, stop = (
-            np.stack(ends, axis=-1).ravel()
-            for ends in ((first, first + half), (first + half, stop))
-        )
-    return np.concatenate(levels)

@@ -6,11 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+lazy import scipy.linalg
 
 from jaxcart.bands.band import Promise
 from jaxcart.fitting.fit import fit
 from jaxcart.fitting.fitted import Fit
 from jaxcart.ppl.regression import NoisyTree
+
+_SMOOTH_DEGREE = 5
 
 
 def refit(terms: NoisyTree, y: Float[Array, "samples rows"], centered: bool) -> Fit:
@@ -38,9 +41,14 @@ def refit(terms: NoisyTree, y: Float[Array, "samples rows"], centered: bool) -> 
     )
     found = fit(x, values.mean(axis=0), **noise)
 
-    # What the other terms leave in doubt is added as one error that all points share.
+    # The doubt about other terms averages out, but for its part that is smooth in x. That is added
+    # as one error that all points share.
+    places = (ranks[:, seen] / np.maximum(ranks.max(axis=1, keepdims=True), 1)).T
+    smooth = np.polynomial.legendre.legvander(2 * places - 1, _SMOOTH_DEGREE)
+    basis = scipy.linalg.orth(smooth.reshape(len(places), -1))
+    spread = np.sqrt((values[:, seen] @ basis).var(axis=0).sum() / seen.sum())
     solution, linked = found.solution, found.solution.posterior
-    doubt = np.sqrt(values[:, seen].var(axis=0).mean()) / solution.units.scale / linked.units.scale
+    doubt = spread / solution.units.scale / linked.units.scale
     doubts = linked.trees.doubts
     doubts = doubts._replace(shared=jnp.full((1, *doubts.below.shape), doubt))
     trees = dataclasses.replace(linked.trees, doubts=doubts, promise=Promise.UNMEASURED)

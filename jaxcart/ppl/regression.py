@@ -17,6 +17,7 @@ from jaxcart.designs.partition import Partition, Ranks
 from jaxcart.pools.pooled_trees import PooledTrees
 from jaxcart.ppl.joint import JointDistribution
 from jaxcart.ppl.polynomial_tree import PolynomialTree
+from jaxcart.ppl.shapes.shapes import Draw, LeafData
 from jaxcart.ppl.term_arguments import read_model, read_scale
 
 Rows = Float[Array, " rows"]
@@ -47,11 +48,17 @@ class NoisyTree(eqx.Module):
         return WorkingData(mean, precision), within.sum(where=seen)
 
     def pool(self, y: Rows, num_grids: int) -> PooledTrees:
-        return self.term.pool(self.at_sites(y)[0], self.partition, self.scale, num_grids)
+        return self.term.halves(self.partition).pool(self._leaf_data(y), num_grids)
+
+    def summed_out(self, y: Rows) -> tuple[Scalar, Draw]:
+        return self.term.shapes(self.partition).summed_out(self._leaf_data(y))
+
+    def _leaf_data(self, y: Rows) -> LeafData:
+        return self.term.leaf_data(self.at_sites(y)[0], self.partition, self.scale)
 
     @jax.jit
     def log_prob(self, y: Rows) -> Scalar:
-        return self.pool(y, 1).log_evidence()[0] + self.at_sites(y)[1]
+        return self.summed_out(y)[0] + self.at_sites(y)[1]
 
     @jax.jit
     def sample(self, rng_key: PRNGKeyArray) -> Rows:

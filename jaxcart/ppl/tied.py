@@ -1,7 +1,7 @@
 """Updates of a tree under a Gaussian likelihood that ties its rows together, as AR noise does.
 
-The exact pass needs independent rows, so here it only proposes the shape of one subtree at a time.
-That subtree's coefficients are then summed out under the whole likelihood, and drawn afresh.
+The exact pass needs independent rows, so here it only proposes the leaves of one block at a time.
+That block's coefficients are then summed out under the whole likelihood, and drawn afresh.
 """
 
 import dataclasses
@@ -15,16 +15,16 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcart.arrays import Scalar
 from jaxcart.data.working import WorkingData, ratio
-from jaxcart.ppl import packing
 from jaxcart.ppl.density import Density, Values
-from jaxcart.ppl.exact_tree import Conjugate, ExactTree
+from jaxcart.ppl.packing import Cells
+from jaxcart.ppl.shapes.shapes import Conjugate, Exact
 from jaxcart.ppl.term import Tree
 from jaxcart.trees import heap
 
 Precisions = Float[Array, "lengths sites"]
 
 # These set the cost of a step and the quality of its proposal. Any values keep the posterior.
-_MOST_COEFFICIENTS = 32  # in a subtree that can move
+_MOST_COEFFICIENTS = 32  # in a block that can move
 _NUM_LENGTHS = 4
 _NUM_PROBES = 8
 _SOLVER_STEPS = 64
@@ -100,16 +100,15 @@ class Sweep:
         return tree, accepted.mean(dtype=tree.dtype)
 
     def _step(
-        self, data: WorkingData, posterior: ExactTree, tree: Tree, rng_key: PRNGKeyArray
+        self, data: WorkingData, posterior: Exact, tree: Tree, rng_key: PRNGKeyArray
     ) -> tuple[Tree, Bool[Array, ""]]:
-        site_key, height_key, draw_key, noise_key, accept_key = jax.random.split(rng_key, 5)
-        heights = packing.heights_of(tree)
-        ceiling = jax.random.randint(height_key, (), 0, heap.depth_for(len(heights)) + 1)
-        block = packing.first_sites(jnp.maximum(heights, ceiling).astype(heights.dtype))
-        inside = block == jax.random.choice(site_key, block)
-        shapes = jnp.stack(
-            [tree, jnp.where(inside, posterior.draw(draw_key, heights, ceiling), tree)]
-        )
+        keys = jax.random.split(rng_key, 6)
+        site_key, level_key, block_key, draw_key, noise_key, accept_key = keys
+        level = jax.random.randint(level_key, (), 0, heap.depth_for(tree.shape[1]) + 1)
+        blocks = self.prior.shapes.blocks(block_key, Cells.of(tree), level)
+        inside = blocks.cells.first == jax.random.choice(site_key, blocks.cells.first)
+        _, draw = posterior.within(blocks)
+        shapes = jnp.stack([tree, jnp.where(inside, draw(draw_key), tree)])
 
         rest = jnp.where(inside, 0, self.prior.at_sites(tree))
         refill = jax.vmap(lambda shape: self._refill(noise_key, data, shape, inside, rest))
@@ -131,20 +130,22 @@ class Sweep:
         rest: Values,
     ) -> tuple[Tree, Scalar]:
         """New coefficients ``inside``, and the shape's log evidence less that in ``data``."""
-        heights = packing.heights_of(shape)
-        is_used = inside & (packing.starts_cell(heights) | (shape[1] != 0))
-        count = min(_MOST_COEFFICIENTS, len(heights))
+        leaves, num_sites = Cells.of(shape), len(inside)
+        is_used = inside & (leaves.starts | (shape[1] != 0))
+        count = min(_MOST_COEFFICIENTS, num_sites)
         slots = jnp.flatnonzero(is_used, size=count, fill_value=-1)
-        units = jax.nn.one_hot(slots, len(heights), dtype=shape.dtype)
+        units = jax.nn.one_hot(slots, num_sites, dtype=shape.dtype)
         # Leaves do not overlap, so one tree gives the functions of one degree in them all.
-        first = packing.first_sites(heights)
-        power = jnp.arange(len(heights)) - first
+        first, power = leaves.first, leaves.position
         each = (power == jnp.arange(self.prior.max_degree + 1)[:, None]).astype(shape.dtype)
         by_degree = jax.vmap(
-            lambda slots: self.prior.at_sites(self.prior.standardized(heights, slots))
+            lambda slots: self.prior.at_sites(self.prior.standardized(leaves, slots))
         )(each)
-        is_own = (slots >= 0)[:, None] & (first == first[slots, None])
-        basis = jnp.where(is_own, heap.keep(by_degree)[power[slots]], 0)
+        # Without the barrier, XLA would work these out again for each pair of a slot and a site.
+        first, owner, degree, by_degree = jax.lax.optimization_barrier(
+            (first, jnp.where(slots >= 0, first[slots], -1), power[slots], by_degree)
+        )
+        basis = jnp.where(first == owner[:, None], by_degree[degree], 0)
 
         log_evidence, mean, factor = _integrate(self.quadratic, basis, rest)
         independent = Quadratic(data.y, 0 * data.y, lambda values: data.precision * values)
@@ -152,7 +153,7 @@ class Sweep:
         noise = jax.random.normal(rng_key, mean.shape, mean.dtype)
         drawn = mean + jax.scipy.linalg.solve_triangular(factor, noise, trans=1, lower=True)
         log_weight = jnp.where(is_used.sum() > count, -jnp.inf, log_evidence - proposed)
-        return self.prior.standardized(heights, drawn @ units), log_weight
+        return self.prior.standardized(leaves, drawn @ units), log_weight
 
 
 def _integrate(

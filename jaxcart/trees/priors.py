@@ -128,16 +128,7 @@ class Exponential(SplitPrior):
         require_positive(self.c, "c")
 
     def log_probabilities(self, depth: int, n: int | None = None) -> tuple[Levels, Levels]:
-        # Each split has the same weight, so the pass with zero gains needs one node of each level.
-        # It leaves the Galton-Watson process that is this prior, normalised.
-        log_weight = -self.c * jnp.log(2.0**depth if n is None else n)
-        zero = jnp.zeros(())
-        _, log_odds = jax.lax.scan(
-            lambda log_r, _: sum_node(zero, log_weight + 2 * log_r),
-            zero,
-            length=depth,
-            reverse=True,
-        )
+        log_odds = log_odds_of_weight(-self.c * jnp.log(2.0**depth if n is None else n), depth)
         return jax.nn.log_sigmoid(log_odds), jax.nn.log_sigmoid(-log_odds)
 
 
@@ -161,22 +152,34 @@ class SemiDense(TreePrior):
         return self.levels != 0
 
     def condition(self, gains: Float[Array, " nodes"], n: int, dense_levels: int = 0) -> ExactTrees:
-        return self.prior.condition(gains, n, self._levels(heap.depth_of(gains), n, dense_levels))
+        return self.prior.condition(gains, n, self.num_dense(heap.depth_of(gains), n, dense_levels))
 
     def log_weights(
         self, depth: int, n: int | None = None, dense_levels: int = 0
     ) -> tuple[Float[Array, " nodes"], Float[Array, " nodes+1"] | None]:
-        return self.prior.log_weights(depth, n, self._levels(depth, n or 2**depth, dense_levels))
+        return self.prior.log_weights(depth, n, self.num_dense(depth, n or 2**depth, dense_levels))
 
     def log_probabilities(self, depth: int, n: int | None = None) -> tuple[Levels, Levels]:
         """As those of the ``SplitPrior`` that it wraps."""
         assert isinstance(self.prior, SplitPrior)
-        levels = self._levels(depth, n or 2**depth, 0)
+        levels = self.num_dense(depth, n or 2**depth)
         return make_dense(*self.prior.log_probabilities(depth, n), levels)
 
-    def _levels(self, depth: int, n: int, at_least: int) -> int:
+    def num_dense(self, depth: int, n: int, at_least: int = 0) -> int:
+        """How many levels are full."""
         levels = math.ceil(math.sqrt(math.log(n))) if self.levels is None else self.levels
         return min(max(levels, at_least), depth)
+
+
+def log_odds_of_weight(log_weight: Float[Array, ""], depth: int) -> Levels:
+    """The Galton-Watson process under which each split multiplies a tree's chance by one weight.
+
+    The pass with zero gains gives it, and needs only one node of each level.
+    """
+    zero = jnp.zeros(())
+    return jax.lax.scan(
+        lambda log_r, _: sum_node(zero, log_weight + 2 * log_r), zero, length=depth, reverse=True
+    )[1]
 
 
 def make_dense(log_split: Levels, log_stop: Levels, dense_levels: int) -> tuple[Levels, Levels]:

@@ -92,13 +92,13 @@ class ConditionallyUniform(TreePrior):
             raise ValueError(f"max_leaves must be a whole number above 1. Got {self.max_leaves}.")
 
     def condition(self, gains: Float[Array, " nodes"], n: int, dense_levels: int = 0) -> SizedTrees:
-        depth, cap = heap.depth_of(gains), min(self.max_leaves, len(gains))
+        cap = min(self.max_leaves, len(gains))
         message = f"The trees reach max_leaves = {cap}. Raise it, or use a GaltonWatson prior."
         if cap < 2**dense_levels:
             raise ValueError(message)
-        log_size = self._log_size(jnp.arange(1.0, cap + 1))
-        log_counts = jnp.asarray(_log_counts(depth, cap, dense_levels), log_size.dtype)
-        log_size -= jax.nn.logsumexp(log_counts + log_size)
+        log_size = self.log_size(jnp.arange(1.0, cap + 1))
+        counts = log_counts(len(gains), cap, 1, len(gains) >> dense_levels)
+        log_size -= jax.nn.logsumexp(counts + log_size)
         messages, shifts = _ascend(log_add, heap.to_levels(gains), cap, dense_levels)
         if cap < len(gains):
             near_cap = jax.nn.softmax(messages[0][0] + log_size)[-math.ceil(cap / 32) :].sum()
@@ -113,24 +113,30 @@ class ConditionallyUniform(TreePrior):
         self, depth: int, n: int | None = None, dense_levels: int = 0
     ) -> tuple[Float[Array, " nodes"], Float[Array, " nodes+1"]]:
         log_odds = jnp.where(jnp.arange(2**depth) < 2**dense_levels, jnp.inf, 0.0)
-        return log_odds, jnp.append(-jnp.inf, self._log_size(jnp.arange(1.0, 2**depth + 1)))
+        return log_odds, jnp.append(-jnp.inf, self.log_size(jnp.arange(1.0, 2**depth + 1)))
 
-    def _log_size(self, k: Array) -> Array:
+    def log_size(self, k: Array) -> Array:
+        """The log weight of one tree with k leaves, up to a constant."""
         return k * jnp.log(self.rate) + gammaln(k) - gammaln(2 * k - 1)
 
 
 @functools.cache
-def _log_counts(depth: int, cap: int, dense_levels: int) -> Float[np.ndarray, " splits"]:
-    """How many trees have each number of splits. No data enter, so nothing need be compiled."""
-    counts = np.zeros(1)
-    for level in reversed(range(depth)):
-        squared = np.full(2 * len(counts), -np.inf)
-        squared[0] = 0 if level >= dense_levels else -np.inf
-        for on_left, count in enumerate(counts):
-            sizes = slice(on_left + 1, on_left + 1 + len(counts))
-            squared[sizes] = np.logaddexp(squared[sizes], count + counts)
-        counts = squared[:cap]
-    return counts
+def log_counts(size: int, cap: int, smallest: int, largest: int) -> Float[np.ndarray, " splits"]:
+    """How many trees on ``size`` sites have each number of splits, below ``cap``.
+
+    Cells of more than ``largest`` sites must split, and those of ``smallest`` or fewer cannot. No
+    data enter, so nothing need be compiled.
+    """
+    if size <= smallest:
+        return np.zeros(1)
+    half = 2 ** (heap.depth_for(size) - 1)
+    left, right = (log_counts(part, cap, smallest, largest) for part in (half, size - half))
+    counts = np.full(len(left) + len(right), -np.inf)
+    counts[0] = 0 if size <= largest else -np.inf
+    for on_left, count in enumerate(left):
+        sizes = slice(on_left + 1, on_left + 1 + len(right))
+        counts[sizes] = np.logaddexp(counts[sizes], count + right)
+    return counts[:cap]
 
 
 def _ascend(

@@ -9,7 +9,7 @@ from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from numpyro.infer.autoguide import AutoDelta
 from scipy import stats
 from scipy.special import logsumexp
-from tree_terms import POINTS, SITE, X, assert_mean, components
+from tree_terms import SITE, X, assert_mean, components, halves, runs
 
 import jaxcart as jc
 
@@ -38,10 +38,10 @@ def exact():
     nodes, node_weights = np.polynomial.hermite_e.hermegauss(20)
     sigma, scale = (a.ravel() for a in np.meshgrid(np.exp(0.4 * nodes - 0.5), np.exp(0.4 * nodes)))
     splits = (np.arange(40) + 0.5) / 40
-    by_split = np.exp([[part[0] for part in components(POINTS, p)] for p in splits]).T
+    by_split = np.exp([[part[0] for part in components(halves(p))] for p in splits]).T
     by_split *= stats.beta.pdf(splits, 2, 2)
     weights, means = [], []
-    for (_, basis, _), split_weights in zip(components(POINTS), by_split, strict=True):
+    for (_, basis, _), split_weights in zip(components(halves(0.5)), by_split, strict=True):
         prior = scale[:, None, None] ** 2 * (basis[SITE] @ basis[SITE].T)
         total = prior + np.outer(Z, Z) + sigma[:, None, None] ** 2 * np.eye(7)
         solved = np.linalg.solve(total, Y)
@@ -102,7 +102,7 @@ def dense_log_evidence(y, noise_scale, scale=1.0):
     noise = np.diag(np.broadcast_to(noise_scale, 7)[seen] ** 2)
     terms = [
         log_prior + stats.multivariate_normal.logpdf(y[seen], cov=rows @ rows.T + noise)
-        for log_prior, basis, _ in components(POINTS)
+        for log_prior, basis, _ in components(runs())
         for rows in [scale * basis[SITE][seen]]
     ]
     return logsumexp(terms)

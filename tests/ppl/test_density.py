@@ -10,7 +10,7 @@ from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC
 from scipy import stats
 from scipy.special import softmax
-from tree_terms import POINTS, SITE, X, assert_mean, num_leaves, prior_draws
+from tree_terms import SITE, X, assert_mean, num_leaves, prior_draws, runs
 
 import jaxcart as jc
 from jaxcart.ppl import density as likelihood
@@ -31,7 +31,7 @@ def check(log_likelihood, exact_log_likelihood, num_samples=4000, **options):
     mcmc.run(jax.random.key(0))
     samples = mcmc.get_samples(group_by_chain=True)
 
-    f, leaves = prior_draws(np.random.default_rng(0), POINTS, 400_000)
+    f, leaves = prior_draws(np.random.default_rng(0), runs(), 400_000)
     weights = softmax(exact_log_likelihood(f[:, SITE]))
     for draws, values in (
         (samples["f"], f[:, SITE]),

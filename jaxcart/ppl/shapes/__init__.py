@@ -1,0 +1,1 @@
+"""Priors on where a term in one covariate cuts, each with its exact posterior."""
