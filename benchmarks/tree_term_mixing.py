@@ -1,9 +1,8 @@
 """How a tree term mixes under AR(1) noise of 0.8 at n = 500, with all of the noise unknown.
 
-python benchmarks/tree_term_mixing.py [SIGNAL ...]
+python benchmarks/tree_term_mixing.py
 """
 
-import sys
 import time
 
 import jax
@@ -11,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer import MCMC
+from record import record
 
 import jaxcart as jc
 
@@ -39,15 +40,16 @@ def chain(rng_key, y):
 
 
 if __name__ == "__main__":
-    for index, name in enumerate(sys.argv[1:] or ["sine", "step", "heavisine", "blocks"]):
+    rows = []
+    for index, name in enumerate(["sine", "step", "heavisine", "blocks"]):
         noise_key, *keys = jax.random.split(jax.random.key(index), 1 + NUM_CHAINS)
         y = jc.signals.on_grid(name, N) + jc.Autoregressive(0.8)(noise_key, (N,))
         start = time.perf_counter()
         f = np.array([chain(key, y) for key in keys], float)
         sizes = effective_sample_size(f) / NUM_CHAINS
-        print(
-            f"{name}: effective draws in 1,000: least {sizes.min():.0f}, median "
-            f"{np.median(sizes):.0f}; worst R-hat {split_gelman_rubin(f).max():.3f}; "
-            f"{(time.perf_counter() - start) / NUM_CHAINS:.1f} s a chain",
-            flush=True,
-        )
+        seconds = (time.perf_counter() - start) / NUM_CHAINS
+        counts = (f"{value:.0f}" for value in (sizes.min(), np.median(sizes), seconds))
+        rows.append([name, f"{split_gelman_rubin(f).max():.3f}", *counts])
+        print(*rows[-1], flush=True)
+    names = ["signal", "worst R-hat", "effective draws: worst", "median", "seconds a chain"]
+    record("term under correlated noise", pd.DataFrame(rows, columns=names))

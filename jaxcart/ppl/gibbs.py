@@ -21,7 +21,7 @@ from jaxcart.arrays import Scalar, philox
 from jaxcart.checks import require
 from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form
-from jaxcart.ppl.heavy_tails import heavy_sites, sample_precisions
+from jaxcart.ppl.heavy_tails import sample_precisions
 from jaxcart.ppl.held import HELD_TREES, PRECISIONS, Held, hold_trees, level_site, tree_prior_at
 from jaxcart.ppl.sample_tree import FreeValues, TreeForTreeGibbs
 from jaxcart.ppl.term import Effort, Moves, Tree
@@ -37,27 +37,25 @@ _WAITING, _SETTLING = 0.02, 0.15
 # Several trees see a likelihood that sharpens from this power to 1, over this share of the warmup.
 # Otherwise one may grow a spike on a row that another has put on the wrong side of a jump.
 _FIRST_POWER, _SHARPENING = 0.01, 0.5
-_PRECISION_ROUNDS = 4  # of drawing the precisions of heavy-tailed noise, and then a tree
-_SLOW_TO_MIX = (
-    "The model may tie the rows of {!r} together, and is not Gaussian in them. The tree gets a "
-    "valid update that mixes slowly: run long chains and check R-hat."
-)
+_ROUNDS = 4  # of drawing the precisions of heavy-tailed noise, and then a whole tree
+_FORWARD_MODE = "forward_mode_differentiation"
 _MOST_DENSE = 32  # coordinates in the dense block of the mass matrix
 
 
 class TreeGibbs(MCMCKernel):
     """Updates each tree term of a model in turn, and leaves the other sites to NUTS.
 
-    Under independent Gaussian noise a tree is drawn whole from its exact conditional. Under any
-    other likelihood its subtrees are redrawn by Metropolis-Hastings. The kernel tells the cases
-    apart from the model's own code.
+    Under independent Gaussian, Student-t or Cauchy noise a tree is drawn whole from an exact
+    conditional. Under any other likelihood it is redrawn in blocks by Metropolis-Hastings. The
+    kernel tells the cases apart from the model's own code.
 
     The samples also hold ``name + "_level"``, the mean of each term over its rows. Besides the
     ``extra_fields`` of NUTS there is ``"tree_accept_prob"``.
 
     Args:
         model: a NumPyro model that calls ``sample_tree`` at least once.
-        moves: ``"redraw"``, or ``"grow_prune"`` for the paper's sampler under Gaussian noise.
+        moves: ``"redraw"``, or ``"grow_prune"`` for the paper's sampler. That needs Gaussian noise,
+            and acts on the terms that have one of the paper's tree priors.
         num_tree_steps: the Metropolis-Hastings steps that each tree takes in one iteration.
         **nuts_options: passed to ``NUTS``. Unless they set the mass matrix, it is dense over the
             levels and the smallest sites, since an intercept and a level are strongly correlated.
@@ -167,7 +165,6 @@ class TreeGibbs(MCMCKernel):
         position, rates = dict(moved.z), []
         sites = self._trace(args, nuts_kwargs, position)
         priors = {name: sites[name]["fn"] for name in trees}
-        num_rounds = _PRECISION_ROUNDS if heavy_sites(sites) else 1
         for name, (tree, level) in held.items():
             trees[name] = priors[name].term.shift(tree, position[level_site(name)] - level)
         effort = Effort(self._moves, self._num_tree_steps, state.i < _SETTLING * state.num_warmup)
@@ -177,7 +174,7 @@ class TreeGibbs(MCMCKernel):
         for number, name in enumerate(trees):
             key = jax.random.fold_in(tree_key, number)
             tree, rate = self._update(
-                key, name, args, {**kwargs, HELD_TREES: trees}, position, effort, power, num_rounds
+                key, name, args, {**kwargs, HELD_TREES: trees}, position, effort, power
             )
             trees[name] = jnp.where(waiting, trees[name], tree)
             prior = priors[name]
@@ -198,30 +195,38 @@ class TreeGibbs(MCMCKernel):
         position: Any,
         effort: Effort,
         power: Any,
-        num_rounds: int,
     ) -> tuple[Tree, Scalar]:
         def with_tree(tree: Any) -> dict[str, Any]:
             return {**kwargs, HELD_TREES: {**kwargs[HELD_TREES], name: tree}}
 
-        def one_round(tree: Tree, key: PRNGKeyArray) -> tuple[Tree, Scalar]:
-            precision_key, tree_key = jax.random.split(key)
-            # One tree's prior may depend on another tree, so it is looked up afresh.
-            sites = self._trace(args, with_tree(tree), position)
-            prior, precisions = sites[name]["fn"], sample_precisions(precision_key, sites)
+        # One tree's prior may depend on another tree, so it is looked up afresh.
+        sites = self._trace(args, kwargs, position)
+        prior, forward_mode = sites[name]["fn"], self._nuts_options.get(_FORWARD_MODE, False)
 
+        def likelihood(precisions: dict[str, jax.Array]) -> Density:
             def log_density(f: jax.Array) -> jax.Array:
                 free = {**with_tree(FreeValues(f)), PRECISIONS: precisions}
                 return -power * self._nuts.get_potential_fn(args, free)(position)
 
-            forward_mode = self._nuts_options.get("forward_mode_differentiation", False)
-            likelihood = Density.of(log_density, len(prior.ranks), forward_mode)
-            if likelihood.form is Form.COUPLED:
-                warnings.warn(_SLOW_TO_MIX.format(name), stacklevel=2)
-            return prior.term.update(
-                tree_key, tree, prior.partition, prior.scale, prior.ranks, likelihood, effort
-            )
+            return Density.of(log_density, len(prior.ranks), forward_mode)
 
-        keys = jax.random.split(key, num_rounds)
+        def one_round(tree: Tree, key: PRNGKeyArray) -> tuple[Tree, Scalar]:
+            precision_key, tree_key = jax.random.split(key)
+            precisions = sample_precisions(
+                precision_key, self._trace(args, with_tree(tree), position)
+            )
+            given = prior.partition, prior.scale, prior.ranks, likelihood(precisions)
+            return prior.term.update(tree_key, tree, *given, effort)
+
+        precisions = sample_precisions(key, sites)
+        form = likelihood(precisions).form
+        if form is Form.COUPLED:
+            warnings.warn(
+                f"The model may tie the rows of {name!r} together, and is not Gaussian in them. "
+                "The tree gets a valid update that mixes slowly: run long chains and check R-hat.",
+                stacklevel=2,
+            )
+        keys = jax.random.split(key, _ROUNDS if precisions and form is Form.GAUSSIAN else 1)
         tree, rates = jax.lax.scan(one_round, kwargs[HELD_TREES][name], keys)
         return tree, rates.mean()
 

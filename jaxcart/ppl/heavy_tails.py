@@ -17,7 +17,7 @@ from numpyro.primitives import Messenger
 _WRAPPERS = dist.ExpandedDistribution, dist.MaskedDistribution, dist.Independent
 
 
-def heavy_sites(sites: Mapping[str, Any]) -> dict[str, Any]:
+def _heavy_sites(sites: Mapping[str, Any]) -> dict[str, Any]:
     """A likelihood that is raised to a power is no longer such a mixture."""
     return {
         name: site
@@ -31,7 +31,7 @@ def heavy_sites(sites: Mapping[str, Any]) -> dict[str, Any]:
 def sample_precisions(rng_key: PRNGKeyArray, sites: Mapping[str, Any]) -> dict[str, Array]:
     """From their conditional, given all the values in a trace of the model."""
     precisions = {}
-    for number, (name, site) in enumerate(heavy_sites(sites).items()):
+    for number, (name, site) in enumerate(_heavy_sites(sites).items()):
         law, key = _innermost(site["fn"]), jax.random.fold_in(rng_key, number)
         shape = jnp.broadcast_shapes(site["fn"].shape(), jnp.shape(site["value"]))
         freedom, scores = _freedom(law), jnp.nan_to_num((site["value"] - law.loc) / law.scale)

@@ -23,7 +23,7 @@ from jaxcart.ppl.regression import NoisyTree, Rows
 PerSite = Float[Array, " sites"]
 
 _NUM_GRIDS = 16
-_MOST_ROUNDS, _SETTLED = 4, 0.1  # of widening the noise, and a change in its log sd that ends them
+_MOST_ROUNDS, _SETTLED = 6, 0.1  # of widening the noise, and a change in its log sd that ends them
 
 
 class PooledConditional(Posterior):
@@ -107,20 +107,23 @@ def _with_uneven_noise(stated: NoisyTree, y: Float[Array, "samples rows"]) -> tu
     def step(state: Any) -> Any:
         count, _, factor, _ = state
         means, variances, _ = found = jax.lax.map(given, (widened(factor), y))
-        squares = (y - stated.loc - means[:, site]) ** 2 + variances[:, site]
-        squares = jnp.where(seen, (squares / stated.noise_scale**2).mean(axis=0), 0)
-        kurtosis = ratio(seen.sum() * (squares**2).sum(), squares.sum() ** 2)
-        local, _ = local_variance(design, squares, 1.0 * seen, 2 / (jnp.maximum(kurtosis, 3) - 1))
-        excess = jnp.log(local) - jnp.log(local).mean(where=seen)
-        return count + 1, factor, jnp.exp(jax.nn.relu(jnp.nan_to_num(excess)) / 2), found
+        scores = (y - stated.loc - means[:, site]) / stated.noise_scale
+        leverage = jnp.minimum(variances[:, site] / (factor * stated.noise_scale) ** 2, 1)
+        squares = jnp.where(seen, (scores**2).mean(axis=0), 0)
+        kurtosis = jnp.maximum(ratio(seen.sum() * (squares**2).sum(), squares.sum() ** 2), 3)
+        freedom = seen * (1 - leverage.mean(axis=0))
+        local, _ = local_variance(design, squares, freedom, 2 / (kurtosis - 1))
+        least = jnp.maximum(local.min(where=seen, initial=jnp.inf), 1)
+        return count + 1, factor, jnp.sqrt(jnp.fmax(local / least, 1)), found
 
     def is_unsettled(state: Any) -> Array:
         count, old, new, _ = state
         return (count < _MOST_ROUNDS) & (jnp.abs(jnp.log(new / old)).max() > _SETTLED)
 
+    # From above, since a fit that has followed the noise leaves no residuals to show it.
     ones = jnp.ones_like(y[0])
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, (0, ones, ones, None))[3])
-    _, factor, _, found = jax.lax.while_loop(is_unsettled, step, (0, 2 * ones, ones, blank))
+    _, factor, _, found = jax.lax.while_loop(is_unsettled, step, (0, ones, 2 * ones, blank))
     return widened(factor), found
 
 

@@ -14,7 +14,7 @@ from tree_terms import SITE, X, assert_mean, num_leaves, prior_draws, runs
 
 import jaxcart as jc
 from jaxcart.ppl import density as likelihood
-from jaxcart.ppl import tied
+from jaxcart.ppl import packing, tied
 from jaxcart.ppl.dependence import Form
 
 PARTITION = jc.Partition(X)
@@ -22,13 +22,17 @@ Y = np.array([1.5, -1.0, -0.4, 2.5, 0.3, -0.9, -2.0])
 COVARIANCE = 0.8 * 0.6 ** np.abs(np.subtract.outer(X, X)) + 0.2 * np.eye(7)
 
 
-def check(log_likelihood, exact_log_likelihood, num_samples=4000, **options):
+def check(log_likelihood, exact_log_likelihood, **options):
     def model():
         numpyro.factor("y", log_likelihood(jc.sample_tree("f", X, PARTITION)).sum())
 
+    check_model(model, exact_log_likelihood, **options)
+
+
+def check_model(model, exact_log_likelihood, num_samples=4000, **options):
     kernel = jc.TreeGibbs(model, **options)
     mcmc = MCMC(kernel, num_warmup=200, num_samples=num_samples, progress_bar=False)
-    mcmc.run(jax.random.key(0))
+    mcmc.run(jax.random.key(0), extra_fields=("tree_accept_prob",))
     samples = mcmc.get_samples(group_by_chain=True)
 
     f, leaves = prior_draws(np.random.default_rng(0), runs(), 400_000)
@@ -40,6 +44,7 @@ def check(log_likelihood, exact_log_likelihood, num_samples=4000, **options):
     ):
         mean = weights @ values
         assert_mean(draws, mean, np.sqrt(weights**2 @ (values - mean) ** 2))
+    return mcmc.get_extra_fields()["tree_accept_prob"].mean()
 
 
 def test_outliers_are_sampled_exactly_even_if_the_quadrature_is_wrong(monkeypatch):
@@ -48,6 +53,34 @@ def test_outliers_are_sampled_exactly_even_if_the_quadrature_is_wrong(monkeypatc
         lambda f: dist.StudentT(2.0, f, 0.5).log_prob(Y),
         lambda f: stats.t.logpdf(Y, 2, f, 0.5).sum(axis=1),
     )
+
+
+def test_heavy_tailed_observations_are_drawn_exactly_given_their_precisions():
+    y = np.where(Y < -1.5, np.nan, Y)
+
+    def model():
+        f = jc.sample_tree("f", X, PARTITION)
+        numpyro.sample("first", dist.Cauchy(f[:2], 0.5).to_event(1), obs=y[:2])
+        with numpyro.plate("rows", 5), numpyro.handlers.mask(mask=~np.isnan(y[2:])):
+            numpyro.sample("rest", dist.StudentT(2.0, 0.0, 0.5), obs=y[2:] - f[2:])
+
+    freedom = np.array([1, 1, 2, 2, 2, 2, 2])
+    accepted = check_model(model, lambda f: np.nansum(stats.t.logpdf(y, freedom, f, 0.5), axis=1))
+    assert accepted > 0.999
+
+
+def test_a_misplaced_jump_is_put_right_under_heavy_tails():
+    x = np.arange(60)
+    y, partition = 10.0 * (x >= 30) + np.random.default_rng(0).normal(size=60), jc.Partition(x)
+
+    def model():
+        f = jc.sample_tree("f", x, partition, scale=10.0, model=jc.PolynomialTree(max_degree=0))
+        numpyro.sample("y", dist.StudentT(4.0, f, 1.0), obs=y)
+
+    start = packing.pack(packing.Cells.from_starts(x == 28), (10.0 * (x >= 28),))
+    mcmc = MCMC(jc.TreeGibbs(model), num_warmup=0, num_samples=40, progress_bar=False)
+    mcmc.run(jax.random.key(0), init_params={"f_tree": start})
+    np.testing.assert_allclose(mcmc.get_samples()["f"][-10:, 28:31].mean(0), [0, 0, 10], atol=2)
 
 
 def correlated(f):

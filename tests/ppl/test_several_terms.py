@@ -43,3 +43,19 @@ def test_a_band_widens_by_what_the_other_terms_take_up():
     y = noise / np.sqrt(0.75)
     draws = y / 4 + np.array(normal) / 2
     assert width(y, draws) / width(noise, 0 * draws) == pytest.approx(4 / 3, rel=0.1)
+
+
+def test_a_band_allows_for_uneven_noise_that_the_model_leaves_out():
+    sd = np.where(X < 30, 3.0, 1.0)
+    y = sd * np.random.default_rng(0).normal(size=N)
+
+    def pooled(noise_scale):
+        def summed_out():
+            numpyro.sample("y", jc.TreeRegression(X, PARTITION, 0.0, noise_scale, scale=3), obs=y)
+
+        return jc.TreeConditional(summed_out, {"unused": np.zeros(1)}).pooled
+
+    even, right = pooled(1.0), pooled(sd)
+    assert even.band().contains(0)
+    assert np.std(even.mean()) < 1  # taken for f, the noise would give it an sd near 1.5
+    assert even.band().width.mean() < 1.5 * right.band().width.mean()
