@@ -50,4 +50,6 @@ def _find(state: State, kind: Int[Array, ""], rank: Int[Array, ""]) -> Int[Array
         return jnp.where(internal > 0, 2 * node + turn, node), rank - turn * on_left
 
     steps = heap.depth_for(len(state.counts)) - 1
-    return jax.lax.fori_loop(0, steps, down, (jnp.int32(1), rank))[0]
+    return moves.unrolled_on_accelerators(
+        lambda unroll: jax.lax.fori_loop(0, steps, down, (jnp.int32(1), rank), unroll=unroll)[0]
+    )

@@ -4,9 +4,11 @@ Every move attaches or detaches a twig: a run of internal nodes, each the child 
 It reads and writes one path of the heap, so its cost is the depth, whatever the size of the data.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -130,6 +132,11 @@ def metropolis(
     log_ratio = heap.keep(jnp.where(log_proposal_ratio > -jnp.inf, log_ratio, -jnp.inf))
     accepted = jnp.log1p(-uniform) <= log_ratio
     return apply(state, move, accepted), Info(accepted, log_ratio)
+
+
+def unrolled_on_accelerators(search: Callable[[bool], Array]) -> Array:
+    """``search(unroll)``. A GPU launches kernels at each turn of a loop; a CPU prefers it."""
+    return jax.lax.platform_dependent(cpu=lambda: search(False), default=lambda: search(True))
 
 
 def choose(uniform: Float[Array, ""], count: Int[Array, ""]) -> Int[Array, ""]:

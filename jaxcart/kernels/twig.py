@@ -39,7 +39,11 @@ def propose(
     uniforms: Float[Array, " 2"], state: State, guide: Guide
 ) -> tuple[Move, Float[Array, ""]]:
     """A move, and the log of the reverse proposal's probability over its own."""
-    end = jnp.clip(jnp.searchsorted(guide, uniforms[0], side="right"), 1, len(guide) - 1)
+    end = moves.unrolled_on_accelerators(
+        lambda unroll: jnp.searchsorted(
+            guide, uniforms[0], "right", method="scan_unrolled" if unroll else "scan"
+        )
+    ).clip(1, len(guide) - 1)
     path = moves.path_from(state, end)
     prunable = state.counts[path, PRUNABLE]
     grow = prunable[0] == 0

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,7 +89,7 @@ class TreeConditional:
             return refit(terms, y, self._centered)
         posterior = PooledConditional.of(terms, y, self._centered)
         (points,), site = self._partition.columns, np.asarray(terms.ranks)[0, :, 0]
-        if jax.tree.structure(terms.term) == jax.tree.structure(PolynomialTree()):
+        if eqx.tree_equal(terms.term, PolynomialTree()):
             posterior = dataclasses.replace(posterior, promise=Promise.MEASURED)
         others = np.asarray(terms.loc) + np.asarray(posterior.levels)[:, None]
         residual = np.mean(np.asarray(y, float) - others, axis=0)

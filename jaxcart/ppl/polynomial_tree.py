@@ -197,5 +197,6 @@ class _ScaledLeaf(PolynomialLeaf):
 def _transform(matrix: np.ndarray, coefficients: Any) -> Polynomial:
     """Term by term, as XLA is slow to sum over so short an axis."""
     return tuple(
-        sum(float(m) * c for m, c in zip(row, coefficients, strict=True)) for row in matrix
+        sum(map(jnp.multiply, row.tolist(), coefficients, strict=True), jnp.zeros(()))
+        for row in matrix
     )

@@ -116,3 +116,18 @@ def test_both_checks_fail_without_the_proposal_ratio(kernel):
 
     with pytest.raises(AssertionError):
         reference.assert_frequencies(long_chains(wrong_step), TREES, probability)
+
+
+def test_on_a_gpu_a_sweep_has_no_loop_inside_it():
+    target = moves.FactorisedTarget(jnp.zeros(1024))
+
+    def sweep(uniforms, state):
+        state, _ = moves.metropolis(
+            uniforms[0], state, target, *grow_prune.propose(uniforms, state)
+        )
+        proposal = twig.propose(uniforms, state, twig.make_guide(target.log_odds))
+        return moves.metropolis(uniforms[0], state, target, *proposal)
+
+    traced = jax.jit(sweep).trace(jnp.zeros(2), moves.init(jnp.arange(1024) < 1))
+    assert "stablehlo.while" not in traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "stablehlo.while" in traced.lower(lowering_platforms=("cpu",)).as_text()

@@ -67,7 +67,7 @@ class Runs(Shapes):
 
     def blocks(self, rng_key: PRNGKeyArray, leaves: Cells, level: Level) -> Blocks:
         """Evenly spaced pins hold the leaves that they land in. Those between two pins are free."""
-        spacing = 4 << level
+        spacing = jnp.left_shift(4, level)
         to_next_pin = (jax.random.randint(rng_key, (), 0, spacing) - leaves.first) % spacing
         is_pinned = to_next_pin < leaves.sizes
         starts = leaves.starts & (is_pinned | jnp.roll(is_pinned, 1))
