@@ -9,6 +9,7 @@ import argparse
 
 import numpy as np
 import pandas as pd
+from record import record
 from scipy import signal, special
 
 import jaxcart as jc
@@ -198,6 +199,14 @@ def odds(rng, count):
     return rates
 
 
+SUMMARIES = {
+    "nulls": lambda table: table.stack().agg(["mean", "max"]).set_axis(["on average", "at worst"]),
+    "power": lambda table: table,
+    "coverage": lambda table: table.covered.unstack().add_prefix("n = "),
+    "prediction": lambda table: table.held.agg(["min", "max"]).add_prefix("n = "),
+}
+
+
 if __name__ == "__main__":
     studies = {each.__name__: each for each in (nulls, power, coverage, prediction, odds)}
     parser = argparse.ArgumentParser()
@@ -208,3 +217,6 @@ if __name__ == "__main__":
     for study in arguments.studies:
         result = studies[study](np.random.default_rng(arguments.seed), arguments.replicates)
         print(study, result.round(3).to_string(), sep="\n", flush=True)
+        if study in SUMMARIES:
+            table = SUMMARIES[study](result).map(lambda value: f"{value:.3f}".replace("nan", ""))
+            record(study, table.reset_index(names=""))

@@ -1,6 +1,7 @@
 """Measure the default band: `python benchmarks/bands.py [PART ...] [--replicates N]`.
 
 The key differs from that of calibrate.py, so no replicate here played a part in the constants.
+The part "gaussian" needs Rscript with mgcv.
 """
 
 import argparse
@@ -9,36 +10,20 @@ import jax
 import numpy as np
 import pandas as pd
 import populations
+from mgcv import mgcv
+from record import record
 
 import jaxcart as jc
 
-HEADLINE, CURVES = list(jc.signals.HEADLINE), populations.CURVES
-# Each part has some settings, and a factor on the number of replicates of each truth.
-PARTS = {
-    "headline": ({"n = 1024": {"truth": HEADLINE}, "n = 128": {"truth": HEADLINE, "n": 128}}, 5),
-    "held-out": (
-        {
-            "256 uneven": {"truth": populations.HELD_OUT, "design": populations.scattered(256)},
-            "1024 even": {"truth": populations.HELD_OUT},
-        },
-        1,
-    ),
-    "gaussian": (
-        {
-            name: each | {"level": [0.5, 0.8, 0.95, 0.99]}
-            for name, each in populations.GAUSSIAN.items()
-        },
-        1,
-    ),
-    "noise": (
-        populations.CORRELATED
-        | populations.OTHER_NOISE
-        | {name: {"truth": CURVES, "noise": name} for name in ("t3", "skewed", "contaminated")},
-        0.25,
-    ),
-    "counts": (populations.COUNTS, 0.25),
-    "surfaces": (populations.SURFACES, 0.25),
-}
+
+def study(settings, count, **options):
+    """The replicates of each setting."""
+    found, options = {}, options | {"num_replicates": count, "progress": False}
+    for name, each in settings.items():
+        found[name] = jc.coverage_study(jax.random.key(1), **each, **options).replicates
+        print(name, cell(found[name]), found[name].failed.sum(), "failed", flush=True)
+        jax.clear_caches()
+    return pd.concat(found, names=["setting"]).reset_index()
 
 
 def cell(rows):
@@ -46,28 +31,67 @@ def cell(rows):
     return f"{rows.covered.mean():.3f} @ {np.exp(np.log(rows.width).mean()):.3g}"
 
 
-def measure(part, count):
-    settings, factor = PARTS[part]
-    options = {"num_replicates": round(factor * count), "progress": False}
-    studies = {}
-    for name, each in settings.items():
-        studies[name] = jc.coverage_study(jax.random.key(1), **each, **options).replicates
-        jax.clear_caches()
-    found = pd.concat(studies, names=["setting"]).reset_index()
-    usual = found[found.level == 0.95]
-    print(f"\n{part}: {cell(usual)}, {found.failed.sum()} failed")
-    print(usual.groupby("setting", sort=False).apply(cell).to_string())
-    print(usual.groupby(["truth", "setting"], sort=False).apply(cell).unstack().to_string())
-    print(
-        usual.groupby(["truth", "setting"], sort=False).rmse.mean().unstack().round(3).to_string()
-    )
-    print(found.groupby("level").apply(cell).to_string(), flush=True)
+def crossed(found, rows, columns, summary=cell):
+    table = found.groupby([rows, columns], sort=False).apply(summary).unstack(sort=False)
+    return table.reset_index(names="")
+
+
+def gaussian(count):
+    found = study(populations.GAUSSIAN, count, bands={"jaxcart": "default", "mgcv": jc.Peer(mgcv)})
+    smooth = found[found.truth.isin(["textbook", "smooth", "matern52"])]
+    more = found.assign(setting="all"), smooth.assign(setting="smooth families")
+    record("random curves", crossed(pd.concat([found, *more]), "band", "setting"))
+
+
+def levels(count):
+    found = study(populations.GAUSSIAN, count, level=[0.5, 0.8, 0.95, 0.99])
+    record("levels", crossed(found.assign(row="coverage @ width"), "row", "level"))
+
+
+def headline(count):
+    signals = list(jc.signals.HEADLINE)
+    found = study({f"n = {n:,}": {"truth": signals, "n": n} for n in (1024, 128)}, 10 * count)
+    errors = found.assign(setting="RMSE, " + found.setting)
+    errors = crossed(errors, "setting", "truth", lambda rows: f"{rows.rmse.mean():.3f}")
+    record("fixed signals", pd.concat([crossed(found, "setting", "truth"), errors]))
+
+
+def held_out(count):
+    designs = {"256 uneven": {"design": populations.scattered(256)}, "1,024 even": {}}
+    found = study(designs, 2 * count, truth=populations.HELD_OUT)
+    record("other families", crossed(found, "setting", "truth"))
+
+
+def other_data(settings, count):
+    rows = []
+    for name, own in study(settings, count // 2).groupby("setting", sort=False):
+        by_truth = own.groupby("truth").covered.mean()
+        worst = f"{by_truth.min():.2f} ({by_truth.idxmin()})"
+        rows.append([name, len(own), cell(own), worst])
+    names = ["data", "replicates", "coverage @ width", "the least covered family"]
+    record("other data", pd.DataFrame(rows, columns=names), keys=1)
+
+
+def noise(count):
+    laws = {"Student-t(3)": "t3", "exponential": "skewed", "1% of outliers": "contaminated"}
+    tails = {name: {"truth": populations.CURVES, "noise": law} for name, law in laws.items()}
+    other_data(populations.CORRELATED | populations.OTHER_NOISE | tails, count)
+
+
+def counts(count):
+    other_data(populations.COUNTS, count)
+
+
+def surfaces(count):
+    other_data(populations.SURFACES, count)
 
 
 if __name__ == "__main__":
+    parts = gaussian, levels, headline, held_out, noise, counts, surfaces
+    parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default, all")
-    parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("parts", nargs="*", choices=parts, help="by default, all")
+    parser.add_argument("--replicates", type=int, default=100)
     arguments = parser.parse_args()
-    for part in arguments.parts or PARTS:
-        measure(part, arguments.replicates)
+    for part in arguments.parts or parts:
+        parts[part](arguments.replicates)

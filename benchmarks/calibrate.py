@@ -17,7 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import populations
+from record import record
 
 from jaxcart.bands import default
 from jaxcart.likelihoods.names import read_likelihood
@@ -223,6 +225,7 @@ def main(kind, count, ablate, keep):
         strays, widths = jax.jit(scores)(constants, batches)
         results = zip(cells, members @ (strays < 0), np.exp(members @ widths), strict=True)
         print(f"{title}:", "; ".join(f"{n} {c:.3f} @ {w:.2f}" for n, c, w in results), flush=True)
+        return f"{np.exp(members[0] @ widths):.2f}"
 
     start = default.SURFACES if kind == "surfaces" else default.CURVES
     # On a surface these would stay near zero, or the population does not exercise them.
@@ -232,10 +235,12 @@ def main(kind, count, ablate, keep):
     unused = left_out | borrowed if kind == "surfaces" else {}
     best = with_levels(run(start, unused), batches, members[0])
     print(best)
-    report("the whole band", best)
-    for name, value in ABSENT.items() if ablate else ():
-        if name not in unused:
-            report(f"without {name}", run(best, unused | {name: value}))
+    row = {"": kind, "whole": report("the whole band", best)}
+    if ablate:
+        for name, value in ABSENT.items():
+            is_used, title = name not in unused, f"no {name}"
+            row[title] = report(title, run(best, unused | {name: value})) if is_used else ""
+        record("ablation", pd.DataFrame([row]), keys=1)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+from record import record
 from scipy.stats import norm
 
 import jaxcart as jc
@@ -28,7 +30,7 @@ def batched(score):
     return jax.jit(jax.vmap(lambda *arguments: jnp.array(score(*arguments)), (0, None, None)))
 
 
-def functionals(replicates=2000, model=None, signals=SMOOTH, few_draws=True, **options):
+def score_functionals(replicates, model=None, signals=SMOOTH, few_draws=True, **options):
     """Coverage @ width over that of the efficient interval.
 
     Edges are order statistics, so fewer draws with fresh keys leave the mean coverage as it is.
@@ -54,18 +56,24 @@ def functionals(replicates=2000, model=None, signals=SMOOTH, few_draws=True, **o
             rows.append([band.contains(f), band.width.mean() / (2 * efficient / N**0.5)])
         return rows
 
-    print("signal", *requests, sep=" | ")
+    table = []
     for name in signals:
         rows = replicate(score, jc.signals.on_grid(name, N), replicates, 2)
-        print(name, *(f"{c:.3f} @ {w:.2f}" for c, w in rows), sep=" | ", flush=True)
+        table.append([name, *(f"{c:.3f} @ {w:.2f}" for c, w in rows)])
+    return pd.DataFrame(table, columns=["signal", *requests])
+
+
+def functionals(replicates=2000):
+    record("functionals", score_functionals(replicates))
 
 
 def defaults(replicates=2000):
-    functionals(replicates, signals=["sine"], few_draws=False)
+    print(score_functionals(replicates, signals=["sine"], few_draws=False))
 
 
 def plain(replicates=1000):
-    functionals(replicates, jc.DyadicCART(jc.SemiDense()), ["line", "sine"], undersmooth=False)
+    model = jc.DyadicCART(jc.SemiDense())
+    print(score_functionals(replicates, model, ["line", "sine"], undersmooth=False))
 
 
 def cells(replicates=2000):
@@ -79,7 +87,7 @@ def cells(replicates=2000):
 
 def bands(replicates=1000):
     """Coverage @ mean width. Draws cost n, so the largest size gets fewer of everything."""
-    print("signal | n | adaptive | ball | intersection | its envelope | ball (77) | L∞")
+    table = []
     for depth, share, num_samples in (8, 1, 199), (12, 1, 199), (16, 0.2, 99):
 
         @batched
@@ -103,7 +111,9 @@ def bands(replicates=1000):
         for name in "line", "sine", "brownian":
             rows = replicate(score, jc.signals.on_grid(name, 2**depth), int(replicates * share), 2)
             entries = (f"{c:.3f}" + ("" if np.isnan(w) else f" @ {w:.2f}") for c, w in rows)
-            print(name, f"2^{depth}", *entries, sep=" | ", flush=True)
+            table.append([name, f"{2**depth:,}", *entries])
+    names = ["signal", "n", "adaptive", "ball", "intersection", "its envelope", "ball (77)", "L∞"]
+    record("paper's bands", pd.DataFrame(table, columns=names))
 
 
 def jump(replicates=1000):

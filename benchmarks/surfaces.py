@@ -1,10 +1,9 @@
 """Denoises photographs beside scikit-image: python benchmarks/surfaces.py."""
 
-import resource
-import time
-
 import numpy as np
+import pandas as pd
 import pywt
+from record import record
 
 import jaxcart as jc
 
@@ -13,19 +12,17 @@ def denoise():
     from skimage.restoration import cycle_spin, denoise_wavelet
 
     methods = {
-        "jaxcart": lambda y: jc.fit_grid(y).mean(),
-        "wavelets": lambda y: cycle_spin(y, denoise_wavelet, max_shifts=3, workers=1),
+        "`fit_grid`": lambda y: jc.fit_grid(y).mean(),
+        "wavelets": lambda y: cycle_spin(y, denoise_wavelet, max_shifts=7, workers=1),
     }
-    jc.fit_grid(np.zeros((512, 512))).mean()
+    found = {}
     for name in ("ascent", "camera", "aero"):
         f = getattr(pywt.data, name)().astype(float)
         f = (f - f.min()) / np.ptp(f)
         y = f + 0.1 * np.random.default_rng(0).normal(size=f.shape)
-        for method, run in methods.items():
-            start = time.process_time()
-            psnr = -10 * np.log10(np.mean((run(y) - f) ** 2))
-            print(f"{name:7} {method:9} {psnr:.2f} dB {time.process_time() - start:.2f} CPU s")
-    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
+        errors = {method: np.mean((run(y) - f) ** 2) for method, run in methods.items()}
+        found[name] = {method: f"{-10 * np.log10(error):.2f}" for method, error in errors.items()}
+    record("photographs", pd.DataFrame(found).reset_index(names=""))
 
 
 if __name__ == "__main__":

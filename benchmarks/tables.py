@@ -7,10 +7,12 @@ python benchmarks/tables.py accuracy [FILE.csv]     five-fold RMSE; y is the fil
 import argparse
 import math
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
+from record import record
 from sklearn.datasets import load_diabetes
 from sklearn.model_selection import KFold
 
@@ -62,13 +64,13 @@ def mixing(_):
     post, seconds = timed(lambda: jc.fit(x, y, model=jc.TableCART()))
     results = {"jaxcart": (post.posterior.chains(jax.random.key(0)), seconds)}
     results["stochtree"] = stochtree_chains(x, y, x, seconds)
+    rows = []
     for name, (chains, seconds) in results.items():
         r_hat, size = split_r_hat(chains), effective_sample_size(chains)
-        print(
-            f"{name}, {seconds:.1f} s: R-hat median {np.median(r_hat):.3f}, "
-            f"worst {r_hat.max():.2f}; effective draws median {np.median(size):.0f}, "
-            f"worst {size.min():.0f}"
-        )
+        r_hat = f"{np.median(r_hat):.2f}, {r_hat.max():.2f}"
+        rows.append([name, f"{seconds:.1f}", r_hat, f"{np.median(size):,.0f}, {size.min():,.0f}"])
+    names = ["", "seconds", "R-hat of f: median, worst", "effective draws: median, worst"]
+    record("one tree mixing", pd.DataFrame(rows, columns=names))
 
 
 def accuracy(file):
@@ -88,8 +90,11 @@ def accuracy(file):
         for name, options in peers.items():
             chains, taken = stochtree_chains(x[train], y[train], x[test], seconds, **options)
             rows.append((name, np.mean((chains.mean(axis=(0, 1)) - y[test]) ** 2), taken))
-    means = pd.DataFrame(rows, columns=["method", "rmse", "seconds"]).groupby("method").mean()
-    print(means.assign(rmse=np.sqrt(means["rmse"])).round(2))
+    table = pd.DataFrame(rows, columns=["method", "error", "seconds"])
+    means = table.groupby("method", sort=False).mean()
+    row = {"table": Path(file or "diabetes").stem, "seconds a fit": f"{means.seconds.iloc[0]:.0f}"}
+    row |= np.sqrt(means.error).map("{:.3g}".format).to_dict()
+    record("one tree errors", pd.DataFrame([row]), keys=1)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Effective draws a second at the worst point of f: TreeGibbs against pymc-bart, at n = 1024.
 
     python benchmarks/tree_term_speed.py jaxcart
-    python benchmarks/tree_term_speed.py pymc-bart [trees]    # in an environment that has it
+    python benchmarks/tree_term_speed.py pymc-bart    # in an environment that has it
 
 Both fit y = f + N(0, sigma²), with sigma unknown, in 4 chains on one core. The clock is CPU time
 over warmup and sampling together, with compilation left out.
@@ -12,6 +12,8 @@ import time
 
 import arviz
 import numpy as np
+import pandas as pd
+from record import record
 
 N, NUM_CHAINS, NUM_STEPS = 1024, 4, 500
 X = np.arange(1, N + 1) / N
@@ -46,7 +48,7 @@ def run_jaxcart():
     return np.stack([compiled(key) for key in keys]), time.process_time() - start
 
 
-def run_pymc_bart(num_trees=50):
+def run_pymc_bart():
     import pymc
     import pymc_bart
 
@@ -56,7 +58,7 @@ def run_pymc_bart(num_trees=50):
         stamps.setdefault(draw.chain, []).append(time.process_time())
 
     with pymc.Model():
-        f = pymc_bart.BART("f", X[:, None], Y, m=int(num_trees))
+        f = pymc_bart.BART("f", X[:, None], Y, m=50)
         pymc.Normal("y", f, pymc.HalfNormal("sigma", 3.0), observed=Y)
         result = pymc.sample(
             NUM_STEPS,
@@ -73,13 +75,10 @@ def run_pymc_bart(num_trees=50):
 
 
 if __name__ == "__main__":
-    draws, seconds = {"jaxcart": run_jaxcart, "pymc-bart": run_pymc_bart}[sys.argv[1]](
-        *sys.argv[2:]
-    )
+    draws, seconds = {"jaxcart": run_jaxcart, "pymc-bart": run_pymc_bart}[sys.argv[1]]()
     sizes = np.array([arviz.ess(draws[..., point]) for point in range(N)])
     r_hat = max(arviz.rhat(draws[..., point]) for point in range(N))
     error = np.sqrt(np.mean((draws.mean(axis=(0, 1)) - TRUTH) ** 2))
-    print(
-        f"{' '.join(sys.argv[1:])}: {seconds:.1f} s; least ESS {sizes.min():.0f}, or "
-        f"{sizes.min() / seconds:.3g} a second; largest R-hat {r_hat:.3f}; RMSE {error:.3f}"
-    )
+    row = [sys.argv[1], f"{sizes.min() / seconds:.3g}", f"{r_hat:.3f}", f"{error:.2f}"]
+    names = ["", "effective draws a second at the worst point of f", "worst R-hat", "RMSE"]
+    record("term speed", pd.DataFrame([row], columns=names), keys=1)

@@ -103,14 +103,16 @@ def main(wanted, processes, is_recorded):
     import pandas as pd
     from record import record
 
-    show = record if is_recorded else lambda _, frame: print(frame.to_string(index=False))
+    show = record if is_recorded else lambda _, frame, keys: print(frame.to_string(index=False))
     show(
         "speed cases",
         pd.DataFrame(cases, columns=["case", "size", "warm, ms", "cold, s", "peak, GiB"]),
+        keys=2,
     )
     show(
         "speed ratios",
         pd.DataFrame(ratios, columns=["time", "ours", "against", "times faster", "target"]),
+        keys=3,
     )
 
 
