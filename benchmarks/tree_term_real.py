@@ -63,10 +63,12 @@ def wages():
     return "wagepan", about, model, list(cuts)
 
 
+CASES = (disasters, 1000), (well_log, 1000), (wages, 300)
+
 if __name__ == "__main__":
     figure, axes = plt.subplots(2, 2, figsize=(14, 8), layout="constrained")
     rows, axes = [], iter(axes.ravel())
-    for case, steps in ((disasters, 1000), (well_log, 1000), (wages, 300)):
+    for case, steps in CASES:
         name, about, model, terms = case()
         options = {
             "num_warmup": steps,
@@ -86,4 +88,4 @@ if __name__ == "__main__":
             given = jc.TreeConditional(model, mcmc.get_samples(), site=term, centered=True)
             given.band().plot(next(axes), data=None)
         figure.savefig(sys.argv[2] if sys.argv[2:] else "tree_terms.png")
-    record("term mixing", pd.DataFrame(rows, columns=["data", "model", "steps", "median", "worst"]))
+    record("term mixing", pd.DataFrame(rows, columns=["data", "model", "steps", "median", "worst"]), keys=1)

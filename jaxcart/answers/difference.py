@@ -17,6 +17,7 @@ from jaxcart.answers import windows
 from jaxcart.answers.result import Points, Result, Shape
 from jaxcart.answers.rows import Rows
 from jaxcart.answers.scenes import scene_for
+from jaxcart.answers.slope import Slope
 from jaxcart.bands.band import Band, Promise, Scene
 from jaxcart.bands.catalogue import Method
 from jaxcart.data.columns import Column
@@ -30,6 +31,17 @@ _MOST_WINDOWS = 6
 _SPILL = 3.0  # times the rise to a nearby peak: how much of an average may be that peak's
 _SDS = 1.5  # the fits themselves must lean the same way by this many
 _ACROSS = (0.3, 10.0)  # an edge keeps this share of its clearance, or this multiple of a shortfall
+
+
+def _apart(one: Band, other: Band) -> tuple[Any, Any, Any]:
+    """The edges and the centre for a difference, from the two reaches added in squares."""
+    center = one.center - other.center
+    lower = center - np.hypot(one.center - one.lower, other.upper - other.center)
+    return lower, center, center + np.hypot(one.upper - one.center, other.center - other.lower)
+
+
+def _ends(column: Column) -> Column:
+    return column.with_values(np.array([np.nanmin(column.values), np.nanmax(column.values)]))
 
 
 class _Apart(Posterior):
@@ -54,9 +66,7 @@ class _Apart(Posterior):
         one, other = self.first.default_band(level), self.second.default_band(level)
         if one is None or other is None:
             return None
-        center = self.mean()
-        lower = center - np.hypot(one.center - one.lower, other.upper - other.center)
-        upper = center + np.hypot(one.upper - one.center, other.center - other.lower)
+        lower, center, upper = _apart(one, other)
         for index, sliding in enumerate(self.slidings):
             band, least = sliding.default_band(level), _SDS * self.sd()
             fall, rise = _SPILL * sliding.swings(self.slidings[index + 1 :])
@@ -95,6 +105,33 @@ class Difference(Result):
             )
         if not self._home[0][0].values.size:
             raise ValueError("The two fits share no range of x, so there is nothing to compare.")
+
+    def band(
+        self, level: float = 0.95, *, method: str | None = None, x: Any = None, **options: Any
+    ) -> Band:
+        """A band that holds the whole difference at once, with probability ``level``.
+
+        As for a fit, ``method="average"`` and ``"contrast"`` give an interval for one number.
+        """
+        if method not in ("average", "contrast"):
+            return super().band(level, method=method, x=x, **options)
+        if options.get("over") is None:
+            shared = [None if each.categories else _ends(each).as_given for each in self._home[0]]
+            options["over"] = shared if len(shared) > 1 else shared[0]
+        one: Any
+        other: Any
+        one, other = (
+            each.band(level, method=method, x=x, **options) for each in (self.first, self.second)
+        )
+        lower, center, upper = _apart(one, other)
+        sd, name = np.hypot(one.sd, other.sd), f"{one.name} of the difference"
+        return dataclasses.replace(one, lower=lower, center=center, upper=upper, sd=sd, name=name)
+
+    def slope(self, window: Any = None) -> Slope:
+        """How fast the difference between two curves grows, as ``Fit.slope`` gives it for one."""
+        if len(self._home[0]) > 1 or np.ptp(self._home[0][0].values) == 0:
+            raise ValueError("slope() needs two curves that share a range of x.")
+        return Slope.of(self.rows, self._home, f"difference in {self.y_name or 'y'}", window)
 
     @functools.cached_property
     def _home(self) -> tuple[Points, Shape]:

@@ -63,6 +63,8 @@ class Effect(Result):
         if len(values) > _NUM_POINTS and not self.column.categories:
             along = np.linspace(0, 1, _NUM_POINTS)
             values = np.union1d(np.quantile(values, along), np.quantile(values[[0, -1]], along))
+        if self.column.categories and np.isnan(self.column.values).any():
+            values = np.append(values, np.nan)
         return (self.column.with_values(values),), values.shape
 
     @functools.cached_property

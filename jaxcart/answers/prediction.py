@@ -1,5 +1,6 @@
 """Intervals for a new y. Their shape is that of the fit's own residuals, or the law of a count."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -56,14 +57,20 @@ class NewRows(NamedTuple):
 
 
 def intervals(
-    rows: Rows, likelihood: Likelihood, f: Posterior, new: NewRows, dispersion: Any, level: float
+    rows: Rows,
+    likelihood: Likelihood,
+    f: Posterior,
+    new: NewRows,
+    dispersion: Any,
+    level: float,
+    along: Points | None,
 ) -> Band:
+    """Groups have slopes ``along`` these covariates of the new rows, or else along f."""
     mean = np.clip(f.mean(), *likelihood.support)
     noise = dispersion * np.asarray(likelihood.variance(jnp.asarray(mean))) / new.weights
     variance = noise / np.maximum(new.sizes, 1e-30) + np.square(f.sd())
-    if rows.groups is not None:  # their effects have one variance on the scale of the link
-        effects = (rows.total_variance - rows.variance) / _slope(likelihood, rows.fit) ** 2
-        variance += effects.mean() * _slope(likelihood, mean) ** 2
+    if rows.groups is not None:
+        variance += _between_groups(rows, likelihood, mean, along)
     if likelihood.has_counts:
         variance *= 1 + 2 / max(rows.freedom, 2)
         lower, upper = _for_counts(likelihood, mean, variance, new.sizes, level)
@@ -73,9 +80,21 @@ def intervals(
     return Band(lower, new.sizes * mean, upper, level, "predictive intervals", Promise.PREDICTIVE)
 
 
-def _slope(likelihood: Likelihood, mean: PerPoint) -> PerPoint:
-    value = likelihood.link(np.clip(mean, *np.asarray(likelihood.interior())))
-    return np.asarray(likelihood.mean_and_slope(value)[1], float)
+def _between_groups(
+    rows: Rows, likelihood: Likelihood, mean: PerPoint, along: Points | None
+) -> PerPoint:
+    """With a random level and slope, this variance is a parabola on the scale of the link."""
+    means = np.clip(np.r_[rows.fit, mean], *np.asarray(likelihood.interior()))
+    link = np.asarray(likelihood.link(means), float)
+    slope, count = np.asarray(likelihood.mean_and_slope(link)[1], float), len(rows.fit)
+    x = [link]
+    if along is not None:
+        x = [np.r_[old.values, new.values] for old, new in zip(rows.x, along, strict=True)]
+    x = [np.ones_like(link), *((u - u[0]) / (np.ptp(u[:count]) or 1) for u in x)]
+    terms = np.column_stack([u * v for u, v in itertools.combinations_with_replacement(x, 2)])
+    known = (rows.total_variance - rows.variance) / slope[:count] ** 2
+    parabola = terms[count:] @ np.linalg.lstsq(terms[:count], known)[0]
+    return np.maximum(parabola, known.min()) * slope[count:] ** 2
 
 
 def _quantiles(rows: Rows, level: float) -> Float[np.ndarray, "2"]:

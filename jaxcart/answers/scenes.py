@@ -43,7 +43,8 @@ class EffectScene(CurveScene):
         (column,) = self.points
         if column.categories:
             edges = np.ravel(band.lower), np.ravel(band.center), np.ravel(band.upper)
-            labels = [str(label) for label in column.as_given]
+            pairs = zip(column.as_given, np.isnan(column.values), strict=True)
+            labels = ["(blank)" if is_blank else str(label) for label, is_blank in pairs]
             return draw_levels(labels, edges, band.title, (self.name, column.name), ax, **options)
         seen = self.rug.with_values(self.rug.values[~np.isnan(self.rug.values)])
         return draw_rug(super().draw(band, ax, **options), seen.shown)

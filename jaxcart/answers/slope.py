@@ -1,6 +1,8 @@
 """The slope of a curve: that of the line which fits f best in a window around each x."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,15 +35,26 @@ class Slope(Result):
     sums: Sums
 
     @classmethod
-    def of(cls, rows: Rows, home: tuple[Points, Shape], y_name: str | None, window: Any) -> Slope:
-        (x,), sites = rows.x, rows.sites[0]
+    def of(
+        cls, each: Sequence[Rows], home: tuple[Points, Shape], y_name: str | None, window: Any
+    ) -> Slope:
+        """Of the first set of rows, less any second, where both have data."""
+        (x,), sites = each[0].x, np.unique(np.concatenate([rows.sites[0] for rows in each]))
+        for rows in each:
+            sites = sites[(rows.sites[0][0] <= sites) & (sites <= rows.sites[0][-1])]
         if window is None:
-            width = np.ptp(sites) * np.clip(_SPANS / max(rows.parameters, 1), *_WINDOWS)
+            parameters = max(1, *(rows.parameters for rows in each))
+            width = np.ptp(sites) * np.clip(_SPANS / parameters, *_WINDOWS)
         else:
             width = read_length(window, x, "window")
         knots = windows.place_knots(sites, width)
-        shares = windows.slope_shares(windows.kernel(rows, knots, width, _FEWEST_SITES), x.values)
-        return cls(float(width / x.unit), home, y_name, knots, rows.sums(x.unit * shares))
+
+        def slopes(rows: Rows) -> Sums:
+            weights = windows.kernel(rows, knots, width, _FEWEST_SITES)
+            return rows.sums(x.unit * windows.slope_shares(weights, rows.x[0].values))
+
+        sums = functools.reduce(Sums.minus, map(slopes, each))
+        return cls(float(width / x.unit), home, y_name, knots, sums)
 
     @property
     def _home(self) -> tuple[Points, Shape]:
@@ -69,5 +82,5 @@ class Slope(Result):
     def __repr__(self) -> str:
         return (
             f"<The slope of {self.y_name or 'y'} per {self._step}, "
-            f"over a window of {self.window:.3g}>"
+            f"over a window of {self.window:.4g}{' days' * (self._step == 'day')}>"
         )

@@ -47,6 +47,8 @@ def named_band(
     posterior: Draws, offered: dict[str, Method], level: float, method: str | None, **options: Any
 ) -> Any:
     """The set called ``method``. Each has ``contains``, ``center``, ``width`` and ``plot``."""
+    if not offered and method is not None:
+        raise ValueError(f"This result has no method {method!r}. Leave out method=.")
     if method not in offered:
         choices = (f"  {name!r}: {m.summary}. Promise: {m.promise}." for name, m in offered.items())
         raise ValueError("\n".join([f"{_refusal(method, options)} Choose method= from", *choices]))

@@ -36,7 +36,7 @@ class Column:
     categories: tuple[Any, ...] = ()
     time_zone: Any = None  # if there is one, the times are in UTC
     labels: tuple[Any, ...] = ()
-    takes_blanks: bool = False  # whether NaN may stand for a missing value or an unknown label
+    takes_blanks: bool = False  # whether NaN may stand for a missing value
 
     @property
     def shown(self) -> Any:
@@ -48,19 +48,23 @@ class Column:
             return _EPOCH + np.round(self.values * 1e6).astype("timedelta64[us]")
         if self.kind == "ordered":
             texts = [str(label) for label in self.labels]
-            return pd.Categorical.from_codes(self.values.astype(int), texts, ordered=True)
+            return pd.Categorical.from_codes(self._codes, texts, ordered=True)
         return self.values
 
     @property
     def as_given(self) -> Any:
         """The values as a data frame should hold them: labels, or times in the caller's zone."""
         if known := self.categories or self.labels:
-            return pd.Categorical.from_codes(self.values.astype(int), known, bool(self.labels))
+            return pd.Categorical.from_codes(self._codes, known, bool(self.labels))
         if self.kind == "durations":
             return pd.to_timedelta(self.values, "s")
         if self.time_zone:
             return pd.DatetimeIndex(self.shown, tz="UTC").tz_convert(self.time_zone)
         return self.shown
+
+    @property
+    def _codes(self) -> Int[np.ndarray, "*rows"]:
+        return np.nan_to_num(self.values, nan=-1).astype(int)
 
     @property
     def unit(self) -> float:
@@ -73,6 +77,8 @@ class Column:
 
 def read_length(length: Any, along: Column, argument: str) -> float:
     """A distance along a covariate. For times it is a duration, or a number of days."""
+    if isinstance(length, str) and along.unit > 1:
+        length = pd.Timedelta(length)
     column = read_column(length, argument)
     if column.kind != "numbers" and (column.kind != "durations" or along.unit == 1):
         raise TypeError(f"{argument} must be a length along x, which holds {along.kind}.")
@@ -82,10 +88,7 @@ def read_length(length: Any, along: Column, argument: str) -> float:
 
 
 def read_places(places: Any, along: Column, argument: str) -> Float[np.ndarray, " places"]:
-    """Values of a covariate, on its scale. A date may be text, which is in the data's own zone."""
-    if along.kind == "dates" and np.asarray(places).dtype.kind == "U":
-        places = pd.to_datetime(np.ravel(places), format="mixed")
-        places = places if places.tz else places.tz_localize(along.time_zone)
+    """Values of a covariate, on its scale."""
     return _like(unwrap(places, argument), along, argument).values.ravel()
 
 
@@ -96,7 +99,8 @@ def read_column(values: Any, argument: str) -> Column:
 
 def read_numbers(values: Any, argument: str) -> Column:
     """Read a column that must hold numbers."""
-    column = read_column(values, argument)
+    advice = f' If it names two outcomes, compare it with one, as in {argument} == "yes".'
+    column = _measured(unwrap(values, argument), argument, advice * (argument == "y"))
     if column.kind != "numbers":
         raise TypeError(f"{argument} holds {column.kind}. Convert it to numbers.")
     return column
@@ -229,6 +233,9 @@ def _covariate(entries: Entries, argument: str, *, alone: bool) -> Column:
 
 
 def _like(entries: Entries, like: Column, argument: str) -> Column:
+    if like.categories and like.takes_blanks:  # a new label is no blank, and gets a code of its own
+        labels = tuple(dict.fromkeys([*like.categories, *entries.objects[~entries.missing]]))
+        like = dataclasses.replace(like, categories=labels)
     if known := like.categories or like.labels:
         codes = _codes(entries, known)
         message = f"{argument} must hold categories that the fit saw."
@@ -236,6 +243,8 @@ def _like(entries: Entries, like: Column, argument: str) -> Column:
         return dataclasses.replace(like, values=codes)
     if like.takes_blanks and entries.missing.all():  # blanks alone have no kind
         return like.with_values(np.full(entries.array.shape, np.nan))
+    if like.kind == "dates" and pd.api.types.infer_dtype(entries.present) == "string":
+        entries = _dated(entries, like, argument)
     column = _measured(entries, argument)
     column = dataclasses.replace(column, name=like.name, takes_blanks=like.takes_blanks)
     _finite(column, argument)
@@ -247,6 +256,15 @@ def _like(entries: Entries, like: Column, argument: str) -> Column:
             "Use tz_localize. In polars it is replace_time_zone, and in pyarrow assume_timezone."
         )
     return column
+
+
+def _dated(entries: Entries, like: Column, argument: str) -> Entries:
+    """Text with the year first, as no other order is sure. It is in the data's zone by default."""
+    texts = np.where(entries.missing, None, entries.objects).ravel()
+    dates = pd.to_datetime(texts, format="ISO8601", errors="coerce")
+    message = f"{argument} holds text that is not a date such as 2020-01-31."
+    _require_of_present(entries, dates.notna()[~entries.missing.ravel()], message)
+    return unwrap(dates if dates.tz else dates.tz_localize(like.time_zone), argument)
 
 
 def _codes(entries: Entries, labels: tuple[Any, ...]) -> Float[np.ndarray, "*rows"]:

@@ -105,7 +105,7 @@ class Fit(Result):
         If x holds times, the window is a duration or a number of days.
         """
         self._require_curve("slope()")
-        return Slope.of(self._rows, self._home, self.data.rate_name, window)
+        return Slope.of([self._rows], self._home, self.data.rate_name, window)
 
     def __sub__(self, other: Fit) -> Difference:
         if not isinstance(other, Fit):
@@ -158,7 +158,10 @@ class Fit(Result):
         dispersion = np.square(
             self._scale(points) if data.noise_scale is None else data.noise_scale
         )
-        band = prediction.intervals(self._rows, self.likelihood, view, new, dispersion, level)
+        along = points if self.layout.design.is_ordered else None
+        band = prediction.intervals(
+            self._rows, self.likelihood, view, new, dispersion, level, along
+        )
         scene = self._scene_type(points)(points, shape, data.y_name, (data.covariates, data.y))
         return dataclasses.replace(self._shaped(band, points, shape), scene=scene)
 
@@ -248,6 +251,11 @@ class Fit(Result):
 
     def _noise_lines(self) -> list[str]:
         variances = np.broadcast_to(self.dispersion, self.data.shape).ravel()[self.data.observed]
-        return describe_noise(
+        lines = describe_noise(
             self.data, self.likelihood, self.solution, variances, self.outliers.sum()
         )
+        if self.likelihood.is_linear and np.array_equal(
+            np.unique(self.data.y[self.data.observed]), [0, 1]
+        ):
+            lines.append('y is 0 or 1: for a probability, pass likelihood="bernoulli".')
+        return lines

@@ -37,7 +37,7 @@ class ForestFit(TableFit):
             values = np.asarray(self.posterior.at(padded).effect(own), float)[:, : len(bins)]
             return values * float(self.solution.units.scale) * float(link.units.scale)
 
-        scale = "" if self.likelihood.is_linear else ", on the scale of the link"
+        scale = "" if self.likelihood.is_linear else f", {self.likelihood.link_name}"
         return Effect(
             self._seen_columns[index], draws, f"effect on {self.data.rate_name or 'y'}{scale}"
         )

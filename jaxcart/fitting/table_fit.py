@@ -20,6 +20,7 @@ from jaxcart.fitting.fitted import Fit
 from jaxcart.models.table.sampled import NUM_CHECKED
 
 BLOCK = NUM_CHECKED  # how many points are diagnosed at a time
+_FAR_APART = 1.2  # an R-hat that chance does not give, even at the worst of many rows
 
 
 class TableFit(Fit):
@@ -101,8 +102,10 @@ class TableFit(Fit):
         r_hat, size = np.asarray(split_r_hat(chains)), np.asarray(effective_sample_size(chains))
         top = np.argsort(-use["share"], kind="stable")[:5]
         shares = [f"{self._named_columns[i].name} {use['share'][i]:.0%}" for i in top]
+        num_apart = int((r_hat > _FAR_APART).sum())
+        but = f" at most rows, but not at {num_apart} of {len(r_hat)} checked: see r_hat()"
         verdict = (
-            "The chains agree."
+            f"The chains agree{but * bool(num_apart)}."
             if self.posterior.agree(r_hat)
             else f"THE CHAINS DISAGREE at {int((r_hat >= R_HAT_LIMIT).sum())} of {len(r_hat)} rows "
             "checked. The mean averages over their trees, but sd and intervals are not the "

@@ -21,6 +21,7 @@ class Poisson(Likelihood):
     support: ClassVar[tuple[float, float]] = (0.0, np.inf)
     least_dispersion: ClassVar[float] = 1.0
     size_argument: ClassVar[str | None] = "exposure"
+    link_name: ClassVar[str] = "as a log rate"
     has_measured_band: ClassVar[bool] = True
     has_counts: ClassVar[bool] = True
 
@@ -59,6 +60,7 @@ class Binomial(Likelihood):
     support: ClassVar[tuple[float, float]] = (0.0, 1.0)
     least_dispersion: ClassVar[float] = 1.0
     size_argument: ClassVar[str | None] = "trials"
+    link_name: ClassVar[str] = "as log odds"
     has_measured_band: ClassVar[bool] = True
     has_counts: ClassVar[bool] = True
 

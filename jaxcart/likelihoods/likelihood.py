@@ -34,6 +34,7 @@ class Likelihood(eqx.Module):
     reach: ClassVar[float] = 1.0
     # The argument of ``fit`` that gives the size of each row, if any. y is then divided by it.
     size_argument: ClassVar[str | None] = None
+    link_name: ClassVar[str] = "on the scale of the link"  # for a plot's axis
     has_measured_band: ClassVar[bool] = False
     has_counts: ClassVar[bool] = False  # whether it supplies ``count_cdf``
 

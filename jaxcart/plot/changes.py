@@ -27,10 +27,15 @@ def draw_changes(
     """``spans`` holds the likeliest, the first and the last place of each change, and its kind."""
     ax = style.axes_or_new(ax, (8, 4.5))
     x = _on_axis(ax, x)
-    draw_data(ax, x, y, style.DATA, "data")
+    draw_data(ax, x, y, style.DATA, "data, averaged at each x")
     breaks = np.array([after + 1 for after, *_, kind in spans if kind == "level"], int)
     broken = np.insert(x, breaks, x[breaks]), np.insert(mean, breaks, np.nan)
-    ax.plot(*broken, color=style.ESTIMATE, linewidth=1.2, label="estimate")
+    ax.plot(
+        *broken,
+        color=style.ESTIMATE,
+        linewidth=1.2,
+        label="trend with the changes" if spans else "estimate",
+    )
     for after, first, last, kind in spans:
         text, color, dashes = _KINDS[kind]
         ax.axvspan(x[first], x[last + 1], color=color, alpha=0.1, linewidth=0)

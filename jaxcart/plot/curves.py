@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from jaxcart.plot import style
@@ -66,8 +67,11 @@ def draw_band(
             if where.any():
                 marks = np.where(where, threshold, np.nan)
                 text = f"{side} {threshold:g}"
-                ax.plot(along, marks, "|-", color=tint, linewidth=5, markersize=5, label=text)
+                ax.plot(along, marks, "|-", color=tint, linewidth=5, ms=5, mew=3, label=text)
 
+    ticks = ax.xaxis.get_major_locator()
+    if isinstance(ticks, MaxNLocator) and along.dtype == float and (along % 1 == 0).all():
+        ticks.set_params(integer=True)
     style.label(ax, x=labels[0], y=labels[1])
     style.legend(ax)
     return ax

@@ -23,6 +23,7 @@ from jaxcart.ppl.density import Density
 from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.heavy_tails import sample_precisions
 from jaxcart.ppl.held import HELD_TREES, PRECISIONS, Held, hold_trees, level_site, tree_prior_at
+from jaxcart.ppl.polynomial_tree import PolynomialTree
 from jaxcart.ppl.sample_tree import FreeValues, TreeForTreeGibbs
 from jaxcart.ppl.term import Effort, Moves, Tree
 
@@ -37,7 +38,7 @@ _WAITING, _SETTLING = 0.02, 0.15
 # Several trees see a likelihood that sharpens from this power to 1, over this share of the warmup.
 # Otherwise one may grow a spike on a row that another has put on the wrong side of a jump.
 _FIRST_POWER, _SHARPENING = 0.01, 0.5
-_ROUNDS = 4  # of drawing the precisions of heavy-tailed noise, and then a whole tree
+_ROUNDS = 8  # of drawing the precisions of heavy-tailed noise, and then a whole tree
 _FORWARD_MODE = "forward_mode_differentiation"
 _MOST_DENSE = 32  # coordinates in the dense block of the mass matrix
 
@@ -226,7 +227,8 @@ class TreeGibbs(MCMCKernel):
                 "The tree gets a valid update that mixes slowly: run long chains and check R-hat.",
                 stacklevel=2,
             )
-        keys = jax.random.split(key, _ROUNDS if precisions and form is Form.GAUSSIAN else 1)
+        is_exact = form is Form.GAUSSIAN and isinstance(prior.term, PolynomialTree)
+        keys = jax.random.split(key, _ROUNDS if precisions and is_exact else 1)
         tree, rates = jax.lax.scan(one_round, kwargs[HELD_TREES][name], keys)
         return tree, rates.mean()
 

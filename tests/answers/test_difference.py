@@ -76,3 +76,30 @@ def test_two_groups_share_a_plot_and_their_labels_stay_text():
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["$a_", "_b"]
     colors = [line.get_color() for line in ax.lines]
     assert colors[0] == colors[1] == "green" != colors[2] == colors[3]
+
+
+def test_averages_and_slopes_of_a_difference_match_the_two_sample_formulas():
+    rng, x = np.random.default_rng(0), np.arange(400.0)
+    y, other = x / 100 + rng.normal(size=400), rng.normal(size=400)
+    options = {"noise_scale": 1.0, "correlation": 0.0}
+    first, second = jc.fit(x, y, **options), jc.fit(x[:300], other[:300], **options)
+    average = (first - second).band(method="average")  # over the range that they share
+    assert average.center == pytest.approx((y - other)[:300].mean(), abs=1e-3)
+    assert average.width == pytest.approx(2 * 1.96 * np.sqrt(2 / 300), rel=0.01)
+    contrast = (first - second).band(method="contrast", over=(200, 299), against=(0, 99))
+    assert contrast.contains(2.0)
+
+    slope, own = (first - second).slope(200), jc.fit(x[:300], (y - other)[:300], **options)
+    np.testing.assert_allclose(slope.mean(150), own.slope(200).mean(150), rtol=1e-3)
+    np.testing.assert_allclose(slope.sd(150), np.sqrt(2) * own.slope(200).sd(150), rtol=1e-3)
+    with pytest.raises(ValueError, match="Leave out method="):
+        (first - second).band(method="adaptive")
+
+
+def test_dates_and_durations_may_be_text():
+    days = pd.date_range("2024-01-01", periods=60, tz="Asia/Tokyo")
+    post = jc.fit(days, np.arange(60) / 5 + np.random.default_rng(0).normal(size=60))
+    np.testing.assert_array_equal(post.mean(["2024-01-03", "2024-02-01"]), post.mean(days[[2, 31]]))
+    assert "window of 14 days" in repr(post.slope("14D"))
+    with pytest.raises(ValueError, match=r"not a date.*01/02/2024"):
+        post.mean(["01/02/2024"])

@@ -65,3 +65,11 @@ def test_the_laws_of_counts_are_scipys():
     np.testing.assert_allclose(
         Binomial().count_cdf(counts, 0.3, 12, 1), stats.binom(12, 0.3).cdf(counts)
     )
+
+
+def test_intervals_fan_out_as_the_groups_do():
+    rng, (subject, day) = np.random.default_rng(0), np.divmod(np.arange(1000), 10)
+    y = day * (5 + rng.normal(size=100)[subject]) + rng.normal(size=1000)
+    width = jc.fit(day, y, groups=subject).predictive_intervals(0.9, x=[0, 4, 9]).width
+    exact = 2 * stats.norm.ppf(0.95) * np.hypot(1, [0, 4, 9])
+    np.testing.assert_allclose(width, exact, rtol=4 / np.sqrt(2 * 100))

@@ -144,6 +144,19 @@ def test_what_the_fit_never_saw_is_averaged_over(post):
         assert post.sd(new) > 0.8 * each.std()
 
 
+def test_a_new_label_is_not_a_blank():
+    is_blank = np.arange(250) % 10 == 0
+    post = fit(X.assign(town=X.town.mask(is_blank)), Y + 5 * is_blank)
+    new = X.iloc[[0, 0]].assign(town=["York", None])
+    assert post.mean(new)[0] < post.mean(new)[1] - 3
+    assert post.sd(new)[0] > 3 * post.sd(new)[1]
+    towns = post.predictive_intervals(x=new).to_frame().town
+    assert (towns[0], towns.isna()[1]) == ("York", True)
+    effect = post.effect("town")
+    assert effect.mean().argmax() == len(TOWNS)
+    assert "(blank)" in [label.get_text() for label in effect.plot().get_yticklabels()]
+
+
 def test_more_categories_than_a_rule_has_room_for():
     codes = np.r_[np.arange(300), np.full(200, 299)]
     columns = read_covariates({"zip": [f"z{code:03}" for code in codes], "one": 1.0})
