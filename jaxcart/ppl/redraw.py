@@ -20,7 +20,7 @@ from jaxcart.trees import heap
 
 _BLOCK_STEPS = {Form.SEPARABLE: 4, Form.COUPLED: 16}
 _GROW_PRUNE_STEPS = 256
-_TIED_STEPS = 32
+_TIED_STEPS = 48
 
 
 @dataclasses.dataclass(frozen=True)

@@ -104,7 +104,8 @@ class Sweep:
     ) -> tuple[Tree, Bool[Array, ""]]:
         keys = jax.random.split(rng_key, 6)
         site_key, level_key, block_key, draw_key, noise_key, accept_key = keys
-        level = jax.random.randint(level_key, (), 0, heap.depth_for(tree.shape[1]) + 1)
+        # Low levels mostly leave the cuts as they are, so the higher of two is taken.
+        level = jax.random.randint(level_key, (2,), 0, heap.depth_for(tree.shape[1]) + 1).max()
         blocks = self.prior.shapes.blocks(block_key, Cells.of(tree), level)
         inside = blocks.cells.first == jax.random.choice(site_key, blocks.cells.first)
         _, draw = posterior.within(blocks)
