@@ -46,12 +46,13 @@ def test_a_band_widens_by_what_the_other_terms_take_up():
 
 
 def test_a_band_allows_for_uneven_noise_that_the_model_leaves_out():
-    sd = np.where(X < 30, 3.0, 1.0)
-    y = sd * np.random.default_rng(0).normal(size=N)
+    x = np.arange(400)
+    sd, partition = np.where(x < 120, 3.0, 1.0), jc.Partition(x)
+    y = sd * np.random.default_rng(0).normal(size=400)
 
     def pooled(noise_scale):
         def summed_out():
-            numpyro.sample("y", jc.TreeRegression(X, PARTITION, 0.0, noise_scale, scale=3), obs=y)
+            numpyro.sample("y", jc.TreeRegression(x, partition, 0.0, noise_scale, scale=3), obs=y)
 
         return jc.TreeConditional(summed_out, {"unused": np.zeros(1)}).pooled
 

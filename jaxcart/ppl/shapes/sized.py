@@ -64,16 +64,16 @@ class SizedHalves(Halves):
         """
         size_key, move_key, accept_key = jax.random.split(rng_key, 3)
 
-        def law_of_log_size(leaves: Cells) -> tuple[Scalar, Scalar]:
-            return jnp.log(leaves.starts.sum()), (leaves.starts.sum() + 3.0) ** -0.5
+        def law_of_size(leaves: Cells) -> tuple[Scalar, Scalar]:
+            return leaves.starts.sum(), jnp.sqrt(2.0 * leaves.starts.sum() + 8)
 
         def log_weight(leaves: Cells) -> Scalar:
-            chance = jax.scipy.stats.norm.logpdf(log_size, *law_of_log_size(leaves))
+            chance = jax.scipy.stats.norm.logpdf(size, *law_of_size(leaves))
             return self.log_prob(leaves) - like.log_prob(leaves) + chance
 
-        center, spread = law_of_log_size(Cells.of(tree))
-        log_size = center + spread * jax.random.normal(size_key)
-        like = self._matched_at(jnp.maximum(jnp.exp(log_size), 1))
+        center, spread = law_of_size(Cells.of(tree))
+        size = center + spread * jax.random.normal(size_key)
+        like = self._matched_at(jnp.maximum(size, 2))
         new, rate = move(move_key, like)
         threshold = jnp.where(settling, -jnp.inf, -jax.random.exponential(accept_key))
         accepted = threshold < log_weight(Cells.of(new)) - log_weight(Cells.of(tree))
