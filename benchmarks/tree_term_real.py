@@ -88,4 +88,8 @@ if __name__ == "__main__":
             given = jc.TreeConditional(model, mcmc.get_samples(), site=term, centered=True)
             given.band().plot(next(axes), data=None)
         figure.savefig(sys.argv[2] if sys.argv[2:] else "tree_terms.png")
-    record("term mixing", pd.DataFrame(rows, columns=["data", "model", "steps", "median", "worst"]), keys=1)
+    record(
+        "term mixing",
+        pd.DataFrame(rows, columns=["data", "model", "steps", "median", "worst"]),
+        keys=1,
+    )

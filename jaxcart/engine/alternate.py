@@ -68,7 +68,7 @@ def alternate(
         most = jnp.where(is_correlated, _CORRELATED_PASSES[len(design.shape) > 1], _MOST_PASSES)
         stops = (state.num_passes >= most) | (
             (state.num_passes > (_SEARCHING_PASSES if model.is_slow else 1))
-            & _has_settled(last.data, data)
+            & _has_settled(last.data, data, response.copies)
         )
 
         def stop() -> _State:
@@ -177,12 +177,13 @@ def _prior_units(
     )
 
 
-def _has_settled(old: WorkingData, new: WorkingData) -> Bool[Array, ""]:
+def _has_settled(old: WorkingData, new: WorkingData, copies: PerRow) -> Bool[Array, ""]:
     seen = new.precision > 0
+    shares = seen * copies / (seen * copies).sum()
     change = jnp.log(ratio(new.precision, old.precision) + ~seen)
-    movement = jnp.mean(new.precision * (new.y - old.y) ** 2, where=seen)
+    movement = jnp.sum(new.precision * (new.y - old.y) ** 2, where=seen) / (seen * copies).sum()
     return (
-        (jnp.abs(change.mean(where=seen)) < 0.06)
-        & (jnp.abs(change).mean(where=seen) < 0.15)
+        (jnp.abs((shares * change).sum()) < 0.06)
+        & ((shares * jnp.abs(change)).sum() < 0.15)
         & (movement < 0.03)
     )

@@ -98,7 +98,7 @@ class ConditionallyUniform(TreePrior):
             raise ValueError(message)
         log_size = self.log_size(jnp.arange(1.0, cap + 1))
         counts = log_counts(len(gains), cap, 1, len(gains) >> dense_levels)
-        log_size -= jax.nn.logsumexp(counts + log_size)
+        log_size -= jax.nn.logsumexp(jnp.asarray(counts, log_size.dtype) + log_size)
         messages, shifts = _ascend(log_add, heap.to_levels(gains), cap, dense_levels)
         if cap < len(gains):
             near_cap = jax.nn.softmax(messages[0][0] + log_size)[-math.ceil(cap / 32) :].sum()

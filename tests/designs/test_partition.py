@@ -68,7 +68,7 @@ LINE = jc.Partition([0, 1, 2])
         (lambda: jc.sample_tree("f", [0], LINE, scale=np.ones(2)), "scale must be one number"),
         (lambda: jc.sample_tree("f", [0], LINE, model="cart"), "tree term"),
         (lambda: jc.PolynomialTree(max_degree=7), "max_degree"),
-        (lambda: jc.PolynomialTree(jc.ConditionallyUniform()), "independently"),
+        (lambda: jc.PolynomialTree(jc.SpikeAndSlab()), "tree_prior must be"),
         (lambda: jc.TreeRegression([0, 1], LINE, loc=np.ones((2, 1))), "loc"),
         (lambda: jc.TreeRegression([0, 1], LINE, noise_scale=0.0), "noise_scale"),
         (lambda: jc.TreeRegression([0, 1], LINE).log_prob(np.ones((2, 1))), "y must have shape"),

@@ -78,3 +78,15 @@ def test_a_fit_that_follows_every_row_allows_for_runs_of_noise(rho, widest):
     found = replicate(60, lambda rng: (truth, jc.fit_grid(truth + autoregressive(rng, rho, 128))))
     assert_covers(found.covered, 0.93)
     assert_narrower(found.width, widest)
+
+
+def test_a_texture_in_most_of_an_image_is_not_taken_for_correlated_noise():
+    white, other = np.random.default_rng(0).normal(size=(2, 256, 256))
+    smooth = ndimage.gaussian_filter(other, 0.7)
+    smooth, has_texture = smooth / smooth.std(), np.arange(256) >= 64
+
+    def guess(y):
+        return correlation.from_differences(np.float32(y), np.ones_like(y, "f"))[0]
+
+    assert guess(white + 2 * smooth * has_texture) < correlation.LEAST
+    assert guess(white + 2 * smooth) > 0.3

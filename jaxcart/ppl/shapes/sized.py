@@ -96,7 +96,8 @@ class SizedHalves(Halves):
         return log_counts(self.num_sites, self.prior.max_leaves, *sizes)
 
     def _log_total(self, log_sizes: Float[Array, " splits"]) -> Scalar:
-        return jax.nn.logsumexp(self._log_counts + log_sizes[: len(self._log_counts)])
+        counts = jnp.asarray(self._log_counts, log_sizes.dtype)
+        return jax.nn.logsumexp(counts + log_sizes[: len(counts)])
 
     def _given(self, gains: Values) -> SizedTrees:
         """``gains`` are what the split just left of each site adds to the log evidence."""
