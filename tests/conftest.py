@@ -14,7 +14,9 @@ hypothesis.settings.load_profile("quick")
 def share_compilations(tmp_path_factory):
     """Most of the tests' time is compilation, so modules and workers share it on disk."""
     folder = tmp_path_factory.getbasetemp().parent / "compilations"
-    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update(
+        "jax_compilation_cache_dir", jax.config.jax_compilation_cache_dir or str(folder)
+    )
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.5)
 
 

@@ -12,6 +12,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxcart as jc
 
+pytestmark = pytest.mark.thorough
+
 QUICK = {"num_trees": 8, "num_chains": 2, "num_steps": 32}
 
 

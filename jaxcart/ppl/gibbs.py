@@ -38,7 +38,7 @@ _WAITING, _SETTLING = 0.02, 0.15
 # Several trees see a likelihood that sharpens from this power to 1, over this share of the warmup.
 # Otherwise one may grow a spike on a row that another has put on the wrong side of a jump.
 _FIRST_POWER, _SHARPENING = 0.01, 0.5
-_ROUNDS = 8  # of drawing the precisions of heavy-tailed noise, and then a whole tree
+_ROUNDS = 4  # of drawing the precisions of heavy-tailed noise, and then a whole tree
 _FORWARD_MODE = "forward_mode_differentiation"
 _MOST_DENSE = 32  # coordinates in the dense block of the mass matrix
 

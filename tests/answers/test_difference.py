@@ -6,6 +6,8 @@ from replicates import NOISES, assert_covers, assert_narrower
 
 import jaxcart as jc
 
+pytestmark = pytest.mark.thorough
+
 
 def pair(rng, difference, noise=NOISES["Gaussian"], is_even=False):
     x, other = [np.linspace(0, 1, 200)] * 2 if is_even else np.sort(rng.random((2, 200)))

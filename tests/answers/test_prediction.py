@@ -6,6 +6,8 @@ from scipy import special, stats
 import jaxcart as jc
 from jaxcart.likelihoods.counts import Binomial, Poisson
 
+pytestmark = pytest.mark.thorough
+
 X = np.linspace(0, 1, 250)
 F = np.sin(6 * X) + (X > 0.6)
 SUBJECT = np.arange(250) % 50

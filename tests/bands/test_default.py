@@ -10,6 +10,8 @@ import jaxcart as jc
 from jaxcart.bands.band import Promise
 from jaxcart.bands.default import student
 
+pytestmark = pytest.mark.thorough
+
 
 def run(num_replicates, truth, **options):
     key = jax.random.key(11)

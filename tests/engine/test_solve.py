@@ -6,6 +6,8 @@ import pytest
 
 import jaxcart as jc
 
+pytestmark = pytest.mark.thorough
+
 N = 64
 X = np.arange(1, N + 1) / N
 NOISE = np.random.default_rng(0).normal(size=N)

@@ -13,6 +13,8 @@ import jaxcart as jc
 from jaxcart.data.columns import read_covariates
 from jaxcart.designs.scaling import Scaling
 
+pytestmark = pytest.mark.thorough
+
 KEY = jax.random.key(0)
 QUICK = jc.Forest(num_trees=16, num_chains=2, num_steps=160)
 NOISE_SEED = 2  # not that of the covariates, or the noise would be a function of them

@@ -2,10 +2,13 @@
 
 import jax
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxcart as jc
+
+pytestmark = pytest.mark.thorough
 
 seeds = st.integers(0, 2**16)
 

@@ -13,6 +13,8 @@ from scipy import ndimage
 
 import jaxcart as jc
 
+pytestmark = pytest.mark.thorough
+
 U, V = (np.indices((33, 50)) + 0.5) / np.array([33, 50])[:, None, None]
 NOISE = np.random.default_rng(0).normal(size=U.shape)
 SITES = np.random.default_rng(1).random((500, 2))

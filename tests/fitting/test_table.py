@@ -14,6 +14,8 @@ from jaxcart.kernels.noise_scale import NOISE_DOF, NOISE_SQUARES
 from jaxcart.models.table.cart import TableCART
 from jaxcart.trees.priors import SemiDense
 
+pytestmark = pytest.mark.thorough
+
 KEY = jax.random.key(0)
 QUICK = TableCART(max_depth=4, num_chains=8, num_steps=600)
 

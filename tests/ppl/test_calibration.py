@@ -14,6 +14,8 @@ from tree_terms import num_leaves
 
 import jaxcart as jc
 
+pytestmark = pytest.mark.thorough
+
 NUM_DRAWS = 19
 LAWS = {
     "poisson": lambda eta, spread: dist.Poisson(jnp.exp(eta)),

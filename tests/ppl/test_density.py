@@ -17,6 +17,8 @@ from jaxcart.ppl import density as likelihood
 from jaxcart.ppl import packing, tied
 from jaxcart.ppl.dependence import Form
 
+pytestmark = pytest.mark.thorough
+
 PARTITION = jc.Partition(X)
 Y = np.array([1.5, -1.0, -0.4, 2.5, 0.3, -0.9, -2.0])
 COVARIANCE = 0.8 * 0.6 ** np.abs(np.subtract.outer(X, X)) + 0.2 * np.eye(7)

@@ -14,6 +14,8 @@ from jaxcart.ppl.dependence import Form
 from jaxcart.ppl.forest_term import ForestTerm
 from jaxcart.ppl.term import Effort
 
+pytestmark = pytest.mark.thorough
+
 X = pd.DataFrame({"a": [1, 2, 5, 5.5, 6, 9], "b": list("pqrpqr")})
 PARTITION = jc.Partition(X)
 RANKS = PARTITION.locate(X)

@@ -20,6 +20,8 @@ from scipy import stats
 
 import jaxcart as jc
 
+pytestmark = pytest.mark.thorough
+
 X = np.random.default_rng(0).permutation(20) / 20
 Y = 2 * (X > 0.38) + 0.2 * np.random.default_rng(1).standard_normal(20)
 PARTITION = jc.Partition(X)

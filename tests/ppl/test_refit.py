@@ -11,6 +11,8 @@ from scipy import linalg
 
 import jaxcart as jc
 
+pytestmark = pytest.mark.thorough
+
 
 def samples_of(model, intercepts):
     """Under Gaussian noise the band does not depend on the sampled trees."""

@@ -7,6 +7,8 @@ from numpyro.infer import MCMC
 
 import jaxcart as jc
 
+pytestmark = pytest.mark.thorough
+
 N = 100
 X, OTHER = np.arange(N), np.random.default_rng(0).permutation(N)
 PARTITION, STEPS = jc.Partition(X), jc.PolynomialTree(max_degree=0)

@@ -22,6 +22,8 @@ from jaxcart.ppl.table_tree import TableTree
 from jaxcart.ppl.term import Effort
 from jaxcart.trees.priors import GaltonWatson
 
+pytestmark = pytest.mark.thorough
+
 X = pd.DataFrame({"a": [1, 1, 5, 5, 6, 6], "b": list("pqrpqr")})
 PARTITION = Partition(X)
 RANKS = PARTITION.locate(X)

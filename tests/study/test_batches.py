@@ -7,6 +7,8 @@ import pytest
 import jaxcart as jc
 from jaxcart.study import batches, runner
 
+pytestmark = pytest.mark.thorough
+
 
 def experiment_of(monkeypatch, **options):
     """Stops a study at the point where it would run."""

@@ -18,6 +18,8 @@ from plain_model import Plain, study
 
 import jaxcart as jc
 
+pytestmark = pytest.mark.thorough
+
 
 def assert_same(a, b):
     assert_frame_equal(a.replicates, b.replicates, check_exact=True)

@@ -5,6 +5,8 @@ data are a window on an endless row of such leaves, so the first and the last ar
 are n log n cells to weigh, and one sweep along the sites sums over all the rows that they make.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,7 +30,9 @@ class Runs(Shapes):
         # The window is likelier to open in a long leaf.
         first = lengths[jax.random.categorical(first_key, jnp.log(lengths))]
         rest = jax.random.choice(rest_key, lengths, (self.num_sites,))
-        ends = jnp.cumsum(rest.at[0].set(jax.random.randint(phase_key, (), 1, first + 1)))
+        ends = jnp.cumsum(
+            rest.at[0].set(jax.random.randint(phase_key, (), 1, first + 1, jnp.int32))
+        )
         ends = jnp.where(jax.lax.cummax(ends) < self.num_sites, ends, 0)  # as the sums may overflow
         return Cells.from_starts(jnp.zeros(self.num_sites, bool).at[ends].set(True))
 
@@ -52,6 +56,7 @@ class Runs(Shapes):
             (statistics, jnp.ones(size), data.sites.widths),
         )
 
+        @functools.partial(jax.checkpoint, prevent_cse=False)  # or a gradient stores every step
         def double(right: tuple, step: Int[Array, ""]) -> tuple[tuple, LeafPosterior]:
             fields, kind = jax.tree.flatten(right)
             padded = jnp.pad(jnp.stack(fields), ((0, 0), (len(fields[0]), 0)))
@@ -136,10 +141,12 @@ def _sweep(
 ) -> Float[Array, " sites+1"]:
     """Slot s sums over the rows of leaves that end just left of site s."""
 
-    def step(site: Int[Array, ""], totals: Array) -> Array:
-        terms = ending[site] + totals.at[before[site]].get(mode="promise_in_bounds")
+    def step(totals: Array, one: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        slot, own, earlier = one
+        terms = own + totals.at[earlier].get(mode="promise_in_bounds")
         largest = jax.lax.stop_gradient(terms.max())
         total = largest + jnp.log(jnp.exp(terms - largest).sum())
-        return jax.lax.dynamic_update_index_in_dim(totals, total, site + 1, 0)
+        return jax.lax.dynamic_update_index_in_dim(totals, total, slot, 0), None
 
-    return jax.lax.fori_loop(0, len(ending), step, jnp.zeros(len(ending) + 1, ending.dtype))
+    steps = sites_of(ending) + 1, ending, before
+    return jax.lax.scan(step, jnp.zeros(len(ending) + 1, ending.dtype), steps)[0]

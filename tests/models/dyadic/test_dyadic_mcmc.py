@@ -9,6 +9,8 @@ from numpyro import diagnostics
 import jaxcart as jc
 from jaxcart.diagnostics import effective_sample_size, split_r_hat
 
+pytestmark = pytest.mark.thorough
+
 KEY = jax.random.key(0)
 Y = np.array([0.3, -0.1, 0.2, 2.1, 1.9, 2.4, 2.2, 1.6])
 
