@@ -7,6 +7,7 @@ rows can. Where they do, the edge that is nearer to zero moves just across it.
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax
@@ -20,7 +21,7 @@ from jaxcart.answers.scenes import scene_for
 from jaxcart.answers.slope import Slope
 from jaxcart.bands.band import Band, Promise, Scene
 from jaxcart.bands.catalogue import Method
-from jaxcart.data.columns import Column
+from jaxcart.data.columns import Column, read_places
 from jaxcart.posteriors.posterior import Posterior
 
 _NAME = "band for the difference"
@@ -38,10 +39,6 @@ def _apart(one: Band, other: Band) -> tuple[Any, Any, Any]:
     center = one.center - other.center
     lower = center - np.hypot(one.center - one.lower, other.upper - other.center)
     return lower, center, center + np.hypot(one.upper - one.center, other.center - other.lower)
-
-
-def _ends(column: Column) -> Column:
-    return column.with_values(np.array([np.nanmin(column.values), np.nanmax(column.values)]))
 
 
 class _Apart(Posterior):
@@ -115,9 +112,10 @@ class Difference(Result):
         """
         if method not in ("average", "contrast"):
             return super().band(level, method=method, x=x, **options)
-        if options.get("over") is None:
-            shared = [None if each.categories else _ends(each).as_given for each in self._home[0]]
-            options["over"] = shared if len(shared) > 1 else shared[0]
+        pairs = zip(*(rows.x for rows in self.rows), strict=True)
+        if not all(np.array_equal(one.values, other.values) for one, other in pairs):
+            for name in ("over", "against")[: 1 + ("against" in options)]:
+                options[name] = self._shared(options.get(name), name)
         one: Any
         other: Any
         one, other = (
@@ -126,6 +124,24 @@ class Difference(Result):
         lower, center, upper = _apart(one, other)
         sd, name = np.hypot(one.sd, other.sd), f"{one.name} of the difference"
         return dataclasses.replace(one, lower=lower, center=center, upper=upper, sd=sd, name=name)
+
+    def _shared(self, given: Any, argument: str) -> Any:
+        """The part of a range where both curves have data, so that they average over one thing."""
+        (column, *others), is_mask = self._home[0], np.asarray(given).dtype == bool
+        if others or is_mask:
+            raise ValueError(
+                "The two fits have different rows, so averages over them would differ even if f "
+                "did not. Give a range of one covariate, or average draws at points of your own."
+            )
+        low, high = np.transpose([rows.sites[0][[0, -1]] for rows in self.rows])
+        ends = np.array([low.max(), high.min()])
+        if given is not None:
+            given = next(iter(given.values())) if isinstance(given, Mapping) else given
+            wanted = read_places(given, column, argument)
+            if wanted.max() < ends[0] or ends[1] < wanted.min():
+                raise ValueError(f"{argument} lies outside the range that the two fits share.")
+            ends = wanted.clip(*ends)
+        return column.with_values(ends).as_given
 
     def slope(self, window: Any = None) -> Slope:
         """How fast the difference between two curves grows, as ``Fit.slope`` gives it for one."""

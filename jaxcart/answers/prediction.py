@@ -1,7 +1,6 @@
 """Intervals for a new y. Their shape is that of the fit's own residuals, or the law of a count."""
 
 import itertools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
+from jaxcart.answers.counts import CountLaw
 from jaxcart.answers.result import Points
 from jaxcart.answers.rows import Rows
 from jaxcart.bands.band import Band, Promise
@@ -21,7 +21,6 @@ from jaxcart.posteriors.posterior import Posterior
 PerPoint = Float[np.ndarray, " points"]
 
 _ENOUGH = 3.0  # residuals beyond a quantile, for them alone to set it
-_FARTHEST = 40.0  # in sds: no quantile of a count lies further from its mean
 
 
 class NewRows(NamedTuple):
@@ -29,6 +28,7 @@ class NewRows(NamedTuple):
 
     weights: PerPoint
     sizes: PerPoint
+    fitted_sizes: Float[np.ndarray, " rows"]
 
     @classmethod
     def read(
@@ -50,10 +50,12 @@ class NewRows(NamedTuple):
         if weights is None and is_training and not likelihood.least_dispersion:
             own = np.where(data.observed, data.weights, own)
 
-        size = read_size(likelihood, **sizes)
+        size, fitted = read_size(likelihood, **sizes), np.broadcast_to(data.sizes, data.y.shape)
         if any(each is not None for each in sizes.values()):
-            return cls(own, given(size, str(likelihood.size_argument)))
-        return cls(own, np.where(data.sizes >= 0, data.sizes, ones) if is_training else ones)
+            return cls(own, given(size, str(likelihood.size_argument)), fitted)
+        return cls(
+            own, np.where(data.sizes >= 0, data.sizes, ones) if is_training else ones, fitted
+        )
 
 
 def intervals(
@@ -68,13 +70,14 @@ def intervals(
     """Groups have slopes ``along`` these covariates of the new rows, or else along f."""
     mean = np.clip(f.mean(), *likelihood.support)
     noise = dispersion * np.asarray(likelihood.variance(jnp.asarray(mean))) / new.weights
-    variance = noise / np.maximum(new.sizes, 1e-30) + np.square(f.sd())
+    doubt = np.square(f.sd())
     if rows.groups is not None:
-        variance += _between_groups(rows, likelihood, mean, along)
+        doubt = doubt + _between_groups(rows, likelihood, mean, along)
     if likelihood.has_counts:
-        variance *= 1 + 2 / max(rows.freedom, 2)
-        lower, upper = _for_counts(likelihood, mean, variance, new.sizes, level)
+        law = CountLaw.fit(rows, likelihood, new.fitted_sizes[rows.row], _trust(rows, level))
+        lower, upper = law.edges(mean, noise, doubt, new.sizes, level)
     else:
+        variance = noise / np.maximum(new.sizes, 1e-30) + doubt
         edges = mean + _quantiles(rows, level)[:, None] * np.sqrt(variance)
         lower, upper = new.sizes * edges.clip(*likelihood.support)
     return Band(lower, new.sizes * mean, upper, level, "predictive intervals", Promise.PREDICTIVE)
@@ -105,39 +108,11 @@ def _quantiles(rows: Rows, level: float) -> Float[np.ndarray, "2"]:
     scores = (rows.y - rows.fit) / np.sqrt(variance)
     tails = np.array([1 - level, 1 + level]) / 2
     usual = special.stdtrit(np.clip(rows.freedom, 2, 1e6), tails)
-    trust = min(len(scores) * tails[0] / _ENOUGH, 1) ** 2
+    trust = _trust(rows, level)
     own = np.quantile(scores, tails, method="weibull")
     return trust * own + (1 - trust) * usual
 
 
-def _for_counts(
-    likelihood: Likelihood, mean: PerPoint, variance: PerPoint, size: PerPoint, level: float
-) -> Float[np.ndarray, "2 points"]:
-    """Whole numbers can hold only some shares. These edges hold the one nearest to ``level``."""
-    mean = np.clip(mean, *np.asarray(likelihood.interior(), float))
-    dispersion = np.maximum(size * variance / likelihood.variance(mean), 1)  # type: ignore[arg-type]
-    largest = np.maximum(size * likelihood.support[1], 1)
-    dispersion = np.minimum(dispersion, largest)
-
-    def cdf(count: Any) -> Any:
-        return (count >= 0) * likelihood.count_cdf(np.maximum(count, 0), mean, size, dispersion)
-
-    farthest = mean + _FARTHEST * np.sqrt(variance)
-    most = np.ceil(size * farthest + _FARTHEST)
-    # The lower edge cuts off at most three quarters of what is left out, and the upper the rest.
-    lower = _quantile(cdf, (1 - level) / 2, most)
-    lower += cdf(lower) < np.minimum(0.75 * (1 - level), 1 - level - cdf(lower - 1))
-    below = cdf(lower - 1)
-    upper = _quantile(cdf, np.minimum(below + level, 1 - 1e-9), most)
-    is_nearer = below + level - cdf(upper - 1) < cdf(upper) - below - level
-    return np.array([lower, np.maximum(upper - is_nearer, lower)])
-
-
-def _quantile(cdf: Callable[[Any], Any], probability: Any, most: PerPoint) -> PerPoint:
-    """The least count with that much at or below it, by bisection."""
-    low, high = np.full_like(most, -1), most
-    for _ in range(int(most.max() + 1).bit_length()):
-        middle = np.ceil((low + high) / 2)
-        is_enough = cdf(middle) >= probability
-        low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
-    return high
+def _trust(rows: Rows, level: float) -> float:
+    """The weight of the rows' own quantiles."""
+    return min(len(rows.y) * (1 - level) / 2 / _ENOUGH, 1) ** 2

@@ -47,7 +47,9 @@ def named_band(
     posterior: Draws, offered: dict[str, Method], level: float, method: str | None, **options: Any
 ) -> Any:
     """The set called ``method``. Each has ``contains``, ``center``, ``width`` and ``plot``."""
-    if not offered and method is not None:
+    if not offered:
+        if method is None:
+            raise ValueError(f"{_refusal(method, options)} See pointwise_intervals().")
         raise ValueError(f"This result has no method {method!r}. Leave out method=.")
     if method not in offered:
         choices = (f"  {name!r}: {m.summary}. Promise: {m.promise}." for name, m in offered.items())

@@ -25,7 +25,7 @@ _LAGS = np.arange(1.0, 513)
 _CLIP = 3.0  # in sds, so that jumps and outliers say little
 _FAR = 4.0  # in sds
 _LEAST_VARIANCE = 0.25  # residuals far below the assumed noise show no correlation, however smooth
-_TILE = 4096  # sites, which give ρ to about 0.03
+_TILE, _FEWEST_TILES = 256, 8  # sites in each, and tiles that together give ρ to about 0.04
 _BUSY = 0.12  # a typical leverage that is more often due to correlated noise than to f
 
 
@@ -65,23 +65,27 @@ def from_differences(y: PerSite, precision: PerSite) -> tuple[Scalar, Scalar]:
     means = jax.lax.fori_loop(0, 8, clipped, jnp.full(len(found), jnp.inf, y.dtype))
     near, far = means.reshape(2, -1)
     growth = ratio(far, near).max()
-    if y.ndim > 1 and y.size > _TILE:
-        squares = jnp.minimum(squares, 4 * means[:, None])
-        growth = jnp.fmin(growth, _in_calm_tiles(squares, seen, y.shape))
+    if y.ndim > 1 and y.size > 2 * _FEWEST_TILES * _TILE:
+        calm = _in_calm_tiles(jnp.minimum(squares, 4 * means[:, None]), seen, y.shape)
+        # Noise is everywhere alike, and a texture is not. Even the calmest tiles hold some of it.
+        growth = jnp.fmin(growth, calm - (growth - calm) / 2)
     # For an AR(1) process the ratio is about 1 + 1.3 ρ.
     return (growth - 1) / 1.3, 6 * near.max() / 0.9
 
 
 def _in_calm_tiles(squares: Array, seen: Array, shape: tuple[int, ...]) -> Scalar:
-    """That ratio in the calmest few tiles. Noise is everywhere, and a texture is not."""
+    """That ratio in the twentieth of the tiles whose differences are the least."""
     tile = (1, *(min(round(_TILE ** (1 / len(shape))), size) for size in shape))
     totals, counts = (
         jax.lax.reduce_window(each.reshape(-1, *shape), 0.0, jax.lax.add, tile, tile, "VALID")
         for each in (squares, 1.0 * seen)
     )
-    near, far = ratio(totals, counts).reshape(2, len(shape), -1)
-    is_full = (counts.min(axis=0).ravel() > np.prod(tile) / 2) & (near.min(axis=0) > 0)
-    return jnp.nanquantile(jnp.where(is_full, ratio(far, near).max(axis=0), jnp.nan), 0.05)
+    means, counts = (each.reshape(len(each), -1) for each in (ratio(totals, counts), counts))
+    is_full = (counts.min(axis=0) > np.prod(tile) / 2) & (means.min(axis=0) > 0)
+    order = jnp.argsort(jnp.where(is_full, means.sum(axis=0), jnp.inf))
+    calmest = order[: max(len(order) // 20, _FEWEST_TILES)]
+    near, far = (means * is_full)[:, calmest].sum(axis=1).reshape(2, -1)
+    return (far / near).max()
 
 
 def variance_given(second_difference: Scalar, correlation: Scalar) -> Scalar:

@@ -55,8 +55,10 @@ def estimate(
     within = ratio(by_group(precision * (centred**2).sum(1)), total)
     overall = jnp.var(rows, axis=0, where=seen[:, None]).sum()
     left_in = 1 - jnp.minimum(jnp.sqrt(ratio(within, overall)) / _FULL_SPAN, 1)
-    # In a group that sits at one place, a slope of its own would only take up that of f.
-    z = jnp.column_stack([jnp.ones(len(rows)), rows * (1 - left_in[groups.code, None]) ** 2])
+    # Where groups sit at one place, slopes of their own would only take up that of f. One factor
+    # serves them all, or a group that left early would need a wild slope, and shift the others'.
+    span = 1 - jnp.nanmedian(jnp.where(total > 0, left_in, jnp.nan))
+    z = jnp.column_stack([jnp.ones(len(rows)), rows * span**2])
     polynomials = _orthonormal(_polynomials(x), design.totals(precision).ravel())
     basis, weighted = at_rows(polynomials), precision[:, None] * z
 

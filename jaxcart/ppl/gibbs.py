@@ -213,13 +213,12 @@ class TreeGibbs(MCMCKernel):
 
         def one_round(tree: Tree, key: PRNGKeyArray) -> tuple[Tree, Scalar]:
             precision_key, tree_key = jax.random.split(key)
-            precisions = sample_precisions(
-                precision_key, self._trace(args, with_tree(tree), position)
-            )
+            sites = self._trace(args, with_tree(tree), position)
+            precisions = sample_precisions(precision_key, sites, effort.settling)
             given = prior.partition, prior.scale, prior.ranks, likelihood(precisions)
             return prior.term.update(tree_key, tree, *given, effort)
 
-        precisions = sample_precisions(key, sites)
+        precisions = sample_precisions(key, sites, effort.settling)
         form = likelihood(precisions).form
         if form is Form.COUPLED:
             warnings.warn(

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 from numpyro.primitives import Messenger
 
 _WRAPPERS = dist.ExpandedDistribution, dist.MaskedDistribution, dist.Independent
@@ -28,15 +28,23 @@ def _heavy_sites(sites: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def sample_precisions(rng_key: PRNGKeyArray, sites: Mapping[str, Any]) -> dict[str, Array]:
-    """From their conditional, given all the values in a trace of the model."""
+def sample_precisions(
+    rng_key: PRNGKeyArray, sites: Mapping[str, Any], settling: Bool[Array, ""]
+) -> dict[str, Array]:
+    """From their conditional, given all the values in a trace of the model.
+
+    While ``settling``, no row is an outlier. A tree soon lets go of a row that it should not have
+    followed, but may never find a tall, narrow feature whose rows have lost their weight.
+    """
     precisions = {}
     for number, (name, site) in enumerate(_heavy_sites(sites).items()):
         law, key = _innermost(site["fn"]), jax.random.fold_in(rng_key, number)
         shape = jnp.broadcast_shapes(site["fn"].shape(), jnp.shape(site["value"]))
         freedom, scores = _freedom(law), jnp.nan_to_num((site["value"] - law.loc) / law.scale)
         gamma = jax.random.gamma(key, (freedom + 1) / 2, shape)
-        precisions[name] = jnp.maximum(2 * gamma / (freedom + scores**2), 1e-20)
+        precisions[name] = jnp.maximum(
+            2 * gamma / (freedom + scores**2), jnp.where(settling, 1, 1e-20)
+        )
     return precisions
 
 

@@ -105,3 +105,18 @@ def test_dates_and_durations_may_be_text():
     assert "window of 14 days" in repr(post.slope("14D"))
     with pytest.raises(ValueError, match=r"not a date.*01/02/2024"):
         post.mean(["01/02/2024"])
+
+
+def test_equal_curves_on_different_ranges_have_no_average_difference():
+    rng, x = np.random.default_rng(0), np.arange(400.0)
+    first, second = (jc.fit(own, own / 50 + rng.normal(size=len(own))) for own in (x, x[100:]))
+    for options in (
+        {"method": "average", "over": (0, 399)},
+        {"method": "contrast", "over": (300, 399), "against": (0, 200)},
+    ):
+        found = (first - second).band(**options)
+        assert abs(found.center) < 4.5 * found.sd
+    with pytest.raises(ValueError, match="outside the range"):
+        (first - second).band(method="average", over=(0, 50))
+    with pytest.raises(ValueError, match="different rows"):
+        (first - second).band(method="average", over=x > 200)

@@ -75,3 +75,12 @@ def test_intervals_fan_out_as_the_groups_do():
     width = jc.fit(day, y, groups=subject).predictive_intervals(0.9, x=[0, 4, 9]).width
     exact = 2 * stats.norm.ppf(0.95) * np.hypot(1, [0, 4, 9])
     np.testing.assert_allclose(width, exact, rtol=4 / np.sqrt(2 * 100))
+
+
+def test_counts_with_heavier_tails_than_a_negative_binomial():
+    rng, x = np.random.default_rng(0), np.repeat(np.arange(20), 100)
+    exposure = np.exp(rng.uniform(0, 6, 2000))
+    y, new = rng.poisson(exposure * np.exp(rng.normal(size=(2, 2000))))
+    band = jc.fit(x, y, likelihood="poisson", exposure=exposure).predictive_intervals(0.8)
+    held = np.mean((band.lower <= new) & (new <= band.upper))
+    assert held == pytest.approx(0.8, abs=4 * np.sqrt(2 * 0.8 * 0.2 / 2000))

@@ -50,3 +50,14 @@ def test_the_order_of_rows_and_the_labels_do_not_matter():
     shuffled = jc.fit(VISIT[order], y[order], groups=labels[order])
     expected = jc.fit(VISIT, y, groups=SUBJECT).band().upper[order]
     np.testing.assert_allclose(shuffled.band().upper, expected, atol=2e-3)
+
+
+def test_groups_that_leave_early_do_not_shift_the_slope_of_the_rest():
+    """Growth fans out from one point, and two subjects that fail to grow drop out."""
+    rng, (subject, day) = np.random.default_rng(0), np.divmod(np.arange(600), 12)
+    rates = np.r_[0.0, 0.0, 10 + 3 * rng.normal(size=48)]
+    kept = (subject > 1) | (day < 3)
+    y = rates[subject] * day + rng.normal(size=600) / 2
+    post = jc.fit(day[kept], y[kept], groups=subject[kept])
+    # The rates are all but known, so this is within a standard error of their mean.
+    assert post.mean(11) == pytest.approx(11 * rates.mean(), abs=11 * rates.std() / np.sqrt(50))

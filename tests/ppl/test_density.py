@@ -85,6 +85,23 @@ def test_a_misplaced_jump_is_put_right_under_heavy_tails():
     np.testing.assert_allclose(mcmc.get_samples()["f"][-10:, 28:31].mean(0), [0, 0, 10], atol=2)
 
 
+def test_a_tall_narrow_dip_is_not_left_as_outliers():
+    x = np.arange(64)
+    f, partition = np.where((x == 40) | (x == 41), 0.0, 3.0), jc.Partition(x)
+    y = f + 0.02 * np.random.default_rng(0).standard_t(4, 64)
+
+    def model():
+        f = jc.sample_tree("f", x, partition, scale=3.0, model=jc.PolynomialTree(max_degree=0))
+        numpyro.sample("y", dist.StudentT(4.0, f, 0.02), obs=y)
+
+    def dip(key):
+        mcmc = MCMC(jc.TreeGibbs(model), num_warmup=50, num_samples=5, progress_bar=False)
+        mcmc.run(key)
+        return mcmc.get_samples()["f"][-1, 40]
+
+    assert jax.lax.map(dip, jax.random.split(jax.random.key(0), 20)).max() < 0.5
+
+
 def correlated(f):
     return dist.MultivariateNormal(f, COVARIANCE).log_prob(Y)
 
