@@ -22,7 +22,8 @@ from jaxcart.diagnostics import effective_sample_size, split_r_hat
 
 def timed(call):
     start = time.process_time()
-    result = jax.block_until_ready(call())
+    result = call()
+    jax.block_until_ready(getattr(result, "posterior", None))  # a fit returns while its chains run
     return result, time.process_time() - start
 
 
@@ -92,7 +93,7 @@ def accuracy(file):
             rows.append((name, np.mean((chains.mean(axis=(0, 1)) - y[test]) ** 2), taken))
     table = pd.DataFrame(rows, columns=["method", "error", "seconds"])
     means = table.groupby("method", sort=False).mean()
-    row = {"table": Path(file or "diabetes").stem, "seconds a fit": f"{means.seconds.iloc[0]:.0f}"}
+    row = {"table": Path(file or "diabetes").stem, "seconds a fit": f"{means.seconds.iloc[0]:.1f}"}
     row |= np.sqrt(means.error).map("{:.3g}".format).to_dict()
     record("one tree errors", pd.DataFrame([row]), keys=1)
 
