@@ -113,7 +113,7 @@ class Difference(Result):
         if method not in ("average", "contrast"):
             return super().band(level, method=method, x=x, **options)
         pairs = zip(*(rows.x for rows in self.rows), strict=True)
-        if not all(np.array_equal(one.values, other.values) for one, other in pairs):
+        if not all(np.array_equal(a.values, b.values, equal_nan=True) for a, b in pairs):
             for name in ("over", "against")[: 1 + ("against" in options)]:
                 options[name] = self._shared(options.get(name), name)
         one: Any

@@ -264,7 +264,9 @@ def _dated(entries: Entries, like: Column, argument: str) -> Entries:
     dates = pd.to_datetime(texts, format="ISO8601", errors="coerce")
     message = f"{argument} holds text that is not a date such as 2020-01-31."
     _require_of_present(entries, dates.notna()[~entries.missing.ravel()], message)
-    return unwrap(dates if dates.tz else dates.tz_localize(like.time_zone), argument)
+    found = unwrap(dates if dates.tz else dates.tz_localize(like.time_zone), argument)
+    array = found.array.reshape(entries.array.shape)
+    return dataclasses.replace(found, array=array, missing=entries.missing)
 
 
 def _codes(entries: Entries, labels: tuple[Any, ...]) -> Float[np.ndarray, "*rows"]:
