@@ -37,11 +37,12 @@ class CountLaw:
     calibrate: Cdf = np.asarray
 
     @classmethod
-    def fit(cls, rows: Rows, likelihood: Likelihood, size: PerRow, trust: float) -> CountLaw:
+    def fit(cls, rows: Rows, likelihood: Likelihood, trust: float) -> CountLaw:
         """``trust`` is the weight of the rows' own tails."""
         law, noise = cls(likelihood, rows.freedom), rows.variance * rows.weights
         if np.median(noise / law.likelihood.variance(rows.fit)) < _OVERDISPERSED:
             return law
+        size = np.broadcast_to(rows.sizes, noise.shape)
         fields = rows.y * size, rows.fit, noise, rows.total_variance - rows.variance, size
         counts, *given = (each[:: 1 + len(size) // _MOST_SCORED] for each in fields)
 

@@ -16,7 +16,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from jaxcart.answers import windows
 from jaxcart.answers.result import Points, Result, Shape
-from jaxcart.answers.rows import Rows
+from jaxcart.answers.rows import Rows, shared_range
 from jaxcart.answers.scenes import scene_for
 from jaxcart.answers.slope import Slope
 from jaxcart.bands.band import Band, Promise, Scene
@@ -133,8 +133,7 @@ class Difference(Result):
                 "The two fits have different rows, so averages over them would differ even if f "
                 "did not. Give a range of one covariate, or average draws at points of your own."
             )
-        low, high = np.transpose([rows.sites[0][[0, -1]] for rows in self.rows])
-        ends = np.array([low.max(), high.min()])
+        ends = shared_range(self.rows)
         if given is not None:
             given = next(iter(given.values())) if isinstance(given, Mapping) else given
             wanted = read_places(given, column, argument)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from jaxcart.answers.counts import CountLaw
+from jaxcart.answers.counts import CountLaw, PerPoint
 from jaxcart.answers.result import Points
 from jaxcart.answers.rows import Rows
 from jaxcart.bands.band import Band, Promise
@@ -18,8 +18,6 @@ from jaxcart.likelihoods.likelihood import Likelihood
 from jaxcart.likelihoods.names import read_size
 from jaxcart.posteriors.posterior import Posterior
 
-PerPoint = Float[np.ndarray, " points"]
-
 _ENOUGH = 3.0  # residuals beyond a quantile, for them alone to set it
 
 
@@ -28,7 +26,6 @@ class NewRows(NamedTuple):
 
     weights: PerPoint
     sizes: PerPoint
-    fitted_sizes: Float[np.ndarray, " rows"]
 
     @classmethod
     def read(
@@ -50,12 +47,10 @@ class NewRows(NamedTuple):
         if weights is None and is_training and not likelihood.least_dispersion:
             own = np.where(data.observed, data.weights, own)
 
-        size, fitted = read_size(likelihood, **sizes), np.broadcast_to(data.sizes, data.y.shape)
+        size = read_size(likelihood, **sizes)
         if any(each is not None for each in sizes.values()):
-            return cls(own, given(size, str(likelihood.size_argument)), fitted)
-        return cls(
-            own, np.where(data.sizes >= 0, data.sizes, ones) if is_training else ones, fitted
-        )
+            return cls(own, given(size, str(likelihood.size_argument)))
+        return cls(own, np.where(data.sizes >= 0, data.sizes, ones) if is_training else ones)
 
 
 def intervals(
@@ -74,7 +69,7 @@ def intervals(
     if rows.groups is not None:
         doubt = doubt + _between_groups(rows, likelihood, mean, along)
     if likelihood.has_counts:
-        law = CountLaw.fit(rows, likelihood, new.fitted_sizes[rows.row], _trust(rows, level))
+        law = CountLaw.fit(rows, likelihood, _trust(rows, level))
         lower, upper = law.edges(mean, noise, doubt, new.sizes, level)
     else:
         variance = noise / np.maximum(new.sizes, 1e-30) + doubt

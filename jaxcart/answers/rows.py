@@ -4,6 +4,7 @@ A weighted sum of y has no bias for the same sum of f, whatever f is. That is wh
 differences and averages come from the rows, and need so much less allowance than f itself.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,7 @@ class Rows(NamedTuple):
     freedom: float = np.inf  # of the variance
     groups: Int[np.ndarray, " rows"] | None = None
     loadings: Float[np.ndarray, "rows effects"] | None = None  # times a group's own N(0, 1) draws
+    sizes: PerRow | float = 1.0  # the exposures or the trials
 
     @property
     def parameters(self) -> float:
@@ -88,3 +90,9 @@ class Rows(NamedTuple):
             root = sparse.hstack([root, *effects], format="csr")
             doubt += sum(e.power(2).sum(axis=1) for e in effects) ** 2 / self.groups.max()
         return Sums(shares @ (self.cleaned if values is None else values), root, doubt)
+
+
+def shared_range(curves: Sequence[Rows]) -> Float[np.ndarray, "2"]:
+    """The first and the last x at which all the curves have data."""
+    first, last = np.transpose([rows.x[0].values[[0, -1]] for rows in curves])
+    return np.array([first.max(), last.min()])

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcart.answers import windows
 from jaxcart.answers.result import Points, Result, Shape
-from jaxcart.answers.rows import Rows, Sums
+from jaxcart.answers.rows import Rows, Sums, shared_range
 from jaxcart.answers.scenes import CurveScene
 from jaxcart.checks import require
 from jaxcart.data.columns import read_length
@@ -40,8 +40,8 @@ class Slope(Result):
     ) -> Slope:
         """Of the first set of rows, less any second, where both have data."""
         (x,), sites = each[0].x, np.unique(np.concatenate([rows.sites[0] for rows in each]))
-        for rows in each:
-            sites = sites[(rows.sites[0][0] <= sites) & (sites <= rows.sites[0][-1])]
+        first, last = shared_range(each)
+        sites = sites[(first <= sites) & (sites <= last)]
         if window is None:
             parameters = max(1, *(rows.parameters for rows in each))
             width = np.ptp(sites) * np.clip(_SPANS / parameters, *_WINDOWS)

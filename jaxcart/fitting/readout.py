@@ -36,6 +36,7 @@ def read_rows(
         units.scale**2 * found.fit_variance[kept],
         units.scale**2 * found.variance[kept],
         bool(report.outliers_count > 0.5),
+        sizes=np.broadcast_to(data.sizes, data.y.shape)[index],
     )
     inflation, freedom = float(report.inflation), float(report.freedom)
     if data.groups is not None:
