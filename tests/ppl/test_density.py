@@ -87,7 +87,7 @@ def test_a_misplaced_jump_is_put_right_under_heavy_tails():
 
 def test_a_tall_narrow_dip_is_not_left_as_outliers():
     x = np.arange(64)
-    f, partition = np.where((x == 40) | (x == 41), 0.0, 3.0), jc.Partition(x)
+    f, partition = np.where((x == 40) | (x == 41), -3.0, 0.0), jc.Partition(x)
     y = f + 0.02 * np.random.default_rng(0).standard_t(4, 64)
 
     def model():
@@ -99,7 +99,7 @@ def test_a_tall_narrow_dip_is_not_left_as_outliers():
         mcmc.run(key)
         return mcmc.get_samples()["f"][-1, 40]
 
-    assert jax.lax.map(dip, jax.random.split(jax.random.key(0), 20)).max() < 0.5
+    assert jax.lax.map(dip, jax.random.split(jax.random.key(0), 20)).max() < -2.5
 
 
 def correlated(f):
